@@ -58,6 +58,8 @@ pub enum Event {
     Baseline {
         checks: Vec<CheckRun>,
     },
+    /// The plan, stories or features, before the first iteration and after each that changed them.
+    Progressed(Progress),
     IterationStarted {
         iteration: u32,
         agent: String,
@@ -447,6 +449,19 @@ pub struct Verdict {
     pub likeness: u8,
     /// The workspace after refused paths were put back.
     pub restored: Option<Oid>,
+}
+
+/// How much of a plan, of the stories or of the features is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub done: usize,
+    pub total: usize,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} of {}", self.done, self.total)
+    }
 }
 
 /// What the agent's final message and files say of the task.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::event::{
     AgentEnd, Charge, CheckRun, Claim, Collection, Event, Flag, Guard, Landing, NetworkRefusal,
-    Oid, Outcome, Record, Start, Stop, Summary, Verdict, all_passed,
+    Oid, Outcome, Progress, Record, Start, Stop, Summary, Verdict, all_passed,
 };
 use super::{Reader, RunFolder};
 use crate::config::hosts::Endpoint;
@@ -34,6 +34,7 @@ pub struct RunState {
     pub provider_reached: bool,
     pub workspace_site: Option<String>,
     pub baseline: Option<Vec<CheckRun>>,
+    pub progress: Option<Progress>,
     /// The judged iterations.
     pub history: Vec<Past>,
     /// Where the streaks of failures and stalls may begin in `history`.
@@ -103,6 +104,7 @@ impl RunState {
             provider_reached: false,
             workspace_site: None,
             baseline: None,
+            progress: None,
             history: Vec::new(),
             streaks_from: 0,
             recent_messages: VecDeque::new(),
@@ -158,6 +160,7 @@ impl RunState {
             Event::Warning { text } => self.warnings.push(text.clone()),
             Event::WorkspaceFilled { site } => self.workspace_site = Some(site.clone()),
             Event::Baseline { checks } => self.baseline = Some(checks.clone()),
+            Event::Progressed(progress) => self.progress = Some(*progress),
             Event::IterationStarted { iteration, .. } => {
                 self.current = Some(Iteration { number: *iteration, ..Iteration::default() });
             }
