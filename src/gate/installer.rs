@@ -63,14 +63,15 @@ impl Installer {
         material: &Material,
         env: &[(String, String)],
     ) -> Result<String> {
-        let mut files = material.store.listing(&material.origin.commit)?;
+        let mut files = material.store.listing(material.origin.setup_commit())?;
         files.retain(|file| self.inputs.has_file(as_path(&file.path)));
         let files: Vec<_> = files
             .iter()
             .map(|file| (file.path.to_string(), file.after.as_ref().map(|blob| &blob.id)))
             .collect();
-        let everything =
-            (files.is_empty() && self.may_copy_sources).then_some(&material.origin.tree);
+        let everything = (files.is_empty() && self.may_copy_sources)
+            .then(|| material.store.tree_of(material.origin.setup_commit()))
+            .transpose()?;
         let prelude = run.toolchain.as_ref().map(|toolchain| &toolchain.environment);
         let surroundings = (
             &run.agents[0].image_id,
@@ -90,7 +91,7 @@ fn named_paths(
     manifests: &PathSet,
     material: &Material,
 ) -> Result<BTreeSet<String>> {
-    let (store, start) = (&material.store, &material.origin.commit);
+    let (store, start) = (&material.store, material.origin.setup_commit());
     let files: HashSet<_> = store.listing(start)?.into_iter().map(|file| file.path).collect();
     let (mut paths, mut scripts) = (BTreeSet::new(), vec![command.to_owned()]);
     while let Some(script) = scripts.pop() {

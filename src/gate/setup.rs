@@ -61,7 +61,7 @@ impl Workshop {
         let (cached, start) = (CachedSetup::create(&run.repository, &key)?, &run.origin.commit);
         self.fleet.create(&cached.site()).await?;
         let sandbox = self.fleet.start(&cached.site()).await?;
-        let mut mirror = Mirror::fill(&sandbox, &self.material, start).await?;
+        let mut mirror = Mirror::fill(&sandbox, &self.material, run.origin.setup_commit()).await?;
         mirror.set_head(&sandbox, start).await?;
         let job = Job {
             shelf: self.shelf(&cached),

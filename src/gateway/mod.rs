@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::address::is_public;
 use self::model::ModelDoor;
-pub use self::upstream::{Roots, Upstream, crypto};
+pub use self::upstream::{Addresses, Roots, Upstream, crypto};
 pub use self::web::{Authority, Shelf, WebDoor};
 use crate::config::policy::Phase;
 use crate::guest::mux::Stream;

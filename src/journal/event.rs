@@ -187,6 +187,16 @@ pub struct Origin {
     pub excludes: Vec<String>,
     /// The tree of `--check-files`.
     pub check_files: Option<Oid>,
+    /// The files for setup, where those of `commit` are an earlier agent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup_from: Option<Oid>,
+}
+
+impl Origin {
+    /// Setup has a network and its result is cached, so no agent's code may run in it.
+    pub fn setup_commit(&self) -> &Oid {
+        self.setup_from.as_ref().unwrap_or(&self.commit)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

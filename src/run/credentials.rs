@@ -22,8 +22,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn read(settings: &Settings) -> Result<Self> {
-        let mut keys = Known::default();
+    pub fn read(settings: &Settings, mut keys: Known) -> Result<Self> {
         let mut registries = Vec::new();
         for auth in &settings.registry_auth {
             let secret = host_variable(&auth.variable, "--registry-auth")?;

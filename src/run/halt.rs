@@ -78,7 +78,7 @@ impl Halt {
         }))
     }
 
-    fn trigger(&self, stop: Stop) {
+    pub fn trigger(&self, stop: Stop) {
         self.reason.get_or_init(|| stop);
         self.token.cancel();
     }

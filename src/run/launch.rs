@@ -24,6 +24,7 @@ use crate::journal::event::{Brief, Ending, FORMAT_VERSION, Origin, Outcome, Star
 use crate::journal::{Event, Journal, Observer, RunFolder, RunId, RunLock, RunState};
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
+use crate::text::secrets::Known;
 use crate::workspace::{Includes, Repository, Snapshot, Store};
 
 /// A run that has ended, and is still locked.
@@ -37,6 +38,8 @@ pub struct Finished {
 pub struct Launcher {
     pub(super) halt: Halt,
     progress: Box<dyn Fn(Progress) + Sync>,
+    /// The caller's own credentials, which are guarded like a provider's key.
+    secrets: Known,
 }
 
 impl Launcher {
@@ -45,7 +48,19 @@ impl Launcher {
         progress: impl Fn(Progress) + Sync + 'static,
         announce_stop: impl Fn() + Send + 'static,
     ) -> Result<Self> {
-        Ok(Self { halt: Halt::on_signals(announce_stop)?, progress: Box::new(progress) })
+        Ok(Self::under(Halt::on_signals(announce_stop)?, progress, Known::default()))
+    }
+
+    /// For one of several runs in a process, each with a halt of its own.
+    pub fn under(halt: Halt, progress: impl Fn(Progress) + Sync + 'static, secrets: Known) -> Self {
+        Self { halt, progress: Box::new(progress), secrets }
+    }
+
+    /// Gets the images, and fails where `start` would before it begins. Returns the bytes of memory
+    /// that the engine has, if it tells.
+    pub async fn prepare(&self, plan: &Plan) -> Result<Option<u64>> {
+        let Some((rig, ..)) = self.halt.unless(self.brief(plan)).await? else { return Ok(None) };
+        Ok(rig.docker.memory_bytes().await)
     }
 
     /// `None` if it was interrupted before it began. An error before then also leaves nothing behind.
@@ -91,7 +106,7 @@ impl Launcher {
         plan.repository.ensure_branch_is_free(&branch)?;
         let mut agents = crew::chosen(settings)?;
         crew::vet(&agents, settings, &plan.policy)?;
-        let rig = Rig::new(settings).await?;
+        let rig = Rig::guarding(settings, &self.secrets).await?;
         let images = rig.images(settings, &*self.progress);
         let brief = Brief {
             run,
@@ -136,7 +151,7 @@ impl Launcher {
         brief.policy.adjust(&brief.settings);
         let agents = crew::recorded(&brief)?;
         crew::vet(&agents, &brief.settings, &brief.policy)?;
-        let (prices, rig) = (Prices::load()?, Rig::new(&brief.settings).await?);
+        let (prices, rig) = (Prices::load()?, Rig::guarding(&brief.settings, &self.secrets).await?);
 
         let _ = std::fs::remove_file(folder.stop_request());
         // Nothing of an earlier process may still be writing to the workspace.
@@ -288,6 +303,7 @@ async fn snapshot(plan: &Plan, rig: &Rig, folder: &RunFolder) -> Result<Origin> 
         plan.settings().clone(),
         plan.guess.ignores.clone(),
     );
+    let setup_from = plan.setup_from.clone();
     let take = move || {
         let includes = &Includes::read(&settings.include, &repository, &keys)?;
         let check_files = settings.check_files.as_deref();
@@ -295,6 +311,7 @@ async fn snapshot(plan: &Plan, rig: &Rig, folder: &RunFolder) -> Result<Origin> 
             repository: &repository,
             run: &folder.id,
             from,
+            setup_from,
             check_files,
             includes,
             ignores,

@@ -27,6 +27,7 @@ mod verdict;
 
 pub use diagnosis::{Finding, diagnose};
 pub use guess::{ProjectView, guess};
+pub use halt::Halt;
 pub use launch::{Finished, Launcher};
 pub use plan::Plan;
 pub use sources::Sources;

@@ -28,6 +28,8 @@ pub struct Plan {
     pub policy: Policy,
     pub task: TaskText,
     pub from: Option<Oid>,
+    /// The commit that setup runs on, where `from` holds an earlier agent's work.
+    pub setup_from: Option<Oid>,
     pub guess: Guess,
 }
 
@@ -55,7 +57,7 @@ impl Plan {
         if let Some(folder) = &mut stack.settings.check_files {
             *folder = hidden_folder(folder, &repository)?;
         }
-        let plan = Self { repository, folder, stack, policy, task, from, guess };
+        let plan = Self { repository, folder, stack, policy, task, from, setup_from: None, guess };
         let no_marker = Problem::input(
             "--until marker needs a prompt file inside the repository",
             "use PROMPT.md, or --until promise",

@@ -21,6 +21,7 @@ use crate::sandbox::docker::{Docker, Progress};
 use crate::sandbox::engine::{Engine, Resources};
 use crate::sandbox::{Blueprint, Fleet, Site};
 use crate::supervisor::Supervisor;
+use crate::text::secrets::Known;
 use crate::workspace::{Includes, Material, Repository, Store};
 
 pub struct Rig {
@@ -36,7 +37,11 @@ pub struct Rig {
 
 impl Rig {
     pub async fn new(settings: &Settings) -> Result<Self> {
-        let credentials = Credentials::read(settings)?;
+        Self::guarding(settings, &Known::default()).await
+    }
+
+    pub async fn guarding(settings: &Settings, secrets: &Known) -> Result<Self> {
+        let credentials = Credentials::read(settings, secrets.clone())?;
         let roots = Roots::load(settings.ca_bundle.as_deref())?;
         let docker = Docker::connect().await?;
         Ok(Self {

@@ -26,6 +26,7 @@ pub struct Snapshot<'a> {
     pub run: &'a RunId,
     /// A commit to take instead of the checkout.
     pub from: Option<Oid>,
+    pub setup_from: Option<Oid>,
     pub check_files: Option<&'a Path>,
     pub includes: &'a Includes,
     /// The toolchain's ignore rules.
@@ -84,6 +85,12 @@ impl Snapshot<'_> {
         if let Some(tree) = &check_files {
             store.import_tree(git, tree)?;
         }
+        let setup_from = self.setup_from.as_ref().map(|commit| {
+            let tree = git.tree_of(commit)?;
+            store.import_tree(git, &tree)?;
+            store.git.commit(&tree, None, &author, "The files for setup\n")
+        });
+        let setup_from = setup_from.transpose()?;
         let added =
             git.changes(&head_tree, &tree)?.into_iter().filter(|change| change.before.is_none());
         Ok(Origin {
@@ -100,6 +107,7 @@ impl Snapshot<'_> {
                 .collect(),
             excludes: [self.ignores.clone(), self.repository.excludes()?].concat(),
             check_files,
+            setup_from,
         })
     }
 

@@ -63,6 +63,10 @@ impl Docker {
         Ok(Self { api, owner, is_podman: Arc::default() })
     }
 
+    pub async fn memory_bytes(&self) -> Option<u64> {
+        self.api.info().await.ok()?.mem_total?.try_into().ok()
+    }
+
     async fn create(&self, body: ContainerCreateBody) -> Result<String> {
         let created = self.api.create_container(None::<query::CreateContainerOptions>, body).await;
         Ok(created.map_err(engine_error("create a container"))?.id)
