@@ -133,14 +133,18 @@ impl RunState {
         // Asked first: a run that ends in between then shows its ending, not a crash.
         let live = folder.is_live();
         let state = Reader::open(folder)?.fold()?;
-        let stop = match (&state.ended, live) {
+        let stop = state.standing(live);
+        Ok((state, stop))
+    }
+
+    pub fn standing(&self, is_live: bool) -> Stop {
+        match (&self.ended, is_live) {
             (Some(stop), _) => stop.clone(),
-            (None, true) => Stop::new(Outcome::Running, state.activity()),
+            (None, true) => Stop::new(Outcome::Running, self.activity()),
             (None, false) => {
                 Stop::new(Outcome::Interrupted, "ralphbox was killed or its machine went down")
             }
-        };
-        Ok((state, stop))
+        }
     }
 
     pub fn apply(&mut self, record: &Record) {

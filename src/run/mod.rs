@@ -15,6 +15,7 @@ mod message;
 mod plan;
 mod prompt;
 mod rig;
+mod salvage;
 mod session;
 mod shell;
 mod sources;

@@ -10,12 +10,21 @@ pub fn defuse(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// Shows control and invisible characters as escapes, and breaks the commands of CI runners.
+/// Like [`reveal`], and also breaks the commands of CI runners.
 pub fn defuse_line(text: &str) -> String {
     // GitHub acts on `::name::` at the start of a line. Its older form and those of Azure and
     // TeamCity work anywhere.
     static COMMAND: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^(\s*:)(:)|(##)((?:vso|teamcity)?\[)").expect("valid"));
+    let safe = reveal(text);
+    if safe.contains("::") || safe.contains("##") {
+        return COMMAND.replace_all(&safe, "$1$3 $2$4").into_owned();
+    }
+    safe
+}
+
+/// Shows control and invisible characters as escapes. Enough for a line that no CI runner reads.
+pub fn reveal(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         if (c.is_control() && c != '\t') || is_invisible(c) {
@@ -23,9 +32,6 @@ pub fn defuse_line(text: &str) -> String {
         } else {
             safe.push(c);
         }
-    }
-    if safe.contains("::") || safe.contains("##") {
-        return COMMAND.replace_all(&safe, "$1$3 $2$4").into_owned();
     }
     safe
 }

@@ -6,7 +6,7 @@ mod excerpt;
 mod file;
 pub mod secrets;
 
-pub use defuse::{defuse, defuse_for_forge, defuse_json, defuse_line, is_invisible};
+pub use defuse::{defuse, defuse_for_forge, defuse_json, defuse_line, is_invisible, reveal};
 pub use escape::EscapeFilter;
 pub use excerpt::{Tail, clip, excerpt, strip_colour};
 pub use file::{read_file, read_text};

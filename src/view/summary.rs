@@ -31,6 +31,26 @@ pub fn summarize(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Lin
     };
     let mut lines = vec![Line::labelled(tone, &stop.outcome.to_string(), &stop.reason)];
     lines.extend(stop.hint.iter().map(|hint| Line::labelled(Tone::Strong, "hint", hint)));
+    for (label, items) in rows(state, stop, store)? {
+        let more =
+            items.len().checked_sub(MAX_ITEMS + 1).map(|more| format!("and {} more", more + 1));
+        for (index, item) in items.into_iter().take(MAX_ITEMS).chain(more).enumerate() {
+            let tone = if label == "Review" { Tone::Warning } else { Tone::Quiet };
+            lines.push(
+                Line::new(tone, format!("  {:9}", if index == 0 { label } else { "" }))
+                    .and(Tone::Plain, item),
+            );
+        }
+    }
+    Ok(lines)
+}
+
+/// The summary below its first line, as labels with their items.
+pub(super) fn rows(
+    state: &RunState,
+    stop: &Stop,
+    store: &Store,
+) -> Result<Vec<(&'static str, Vec<String>)>> {
     let rows = [
         ("Review", review(state)),
         (
@@ -50,18 +70,7 @@ pub fn summarize(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Lin
         ("Warning", state.warnings.clone()),
         ("Next", next_steps(state, stop)),
     ];
-    for (label, items) in rows {
-        let more =
-            items.len().checked_sub(MAX_ITEMS + 1).map(|more| format!("and {} more", more + 1));
-        for (index, item) in items.into_iter().take(MAX_ITEMS).chain(more).enumerate() {
-            let tone = if label == "Review" { Tone::Warning } else { Tone::Quiet };
-            lines.push(
-                Line::new(tone, format!("  {:9}", if index == 0 { label } else { "" }))
-                    .and(Tone::Plain, item),
-            );
-        }
-    }
-    Ok(lines)
+    Ok(rows.into())
 }
 
 /// What needs a person's eye, the most serious first.
