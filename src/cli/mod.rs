@@ -9,6 +9,7 @@ mod image;
 mod init;
 mod logs;
 mod policy;
+mod report;
 mod resume;
 mod run;
 mod runs;
@@ -17,6 +18,7 @@ mod shell;
 mod status;
 mod stop;
 mod trust;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -50,6 +52,8 @@ enum Command {
     Status(status::Args),
     Runs(runs::Args),
     Logs(logs::Args),
+    Watch(watch::Args),
+    Report(report::Args),
     Diff(diff::Args),
     Apply(apply::Args),
     Shell(shell::Args),
@@ -102,6 +106,8 @@ fn dispatch(matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
         Command::Status(args) => status::execute(&args).map(done),
         Command::Runs(args) => runs::execute(&args, terminal).map(done),
         Command::Logs(args) => logs::execute(&args).map(done),
+        Command::Watch(args) => watch::execute(&args).map(done),
+        Command::Report(args) => report::execute(&args, terminal).map(done),
         Command::Diff(args) => diff::execute(&args, terminal).map(done),
         Command::Apply(args) => block_on(apply::execute(args, terminal)).map(done),
         Command::Clean(args) => block_on(clean::execute(args, terminal)).map(done),

@@ -10,7 +10,7 @@ use crate::workspace::Store;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Stop a run from another terminal; its work is saved
+/// Stop a run from another terminal; its work is saved, even if it was killed
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -39,6 +39,11 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         );
         std::thread::sleep(Duration::from_millis(50));
     }
-    let (state, stop) = RunState::read(&folder)?;
+    let (mut state, mut stop) = RunState::read(&folder)?;
+    if state.current.as_ref().is_some_and(|iteration| iteration.collection.is_none()) {
+        terminal.say(&[Line::plain("Saving the edits of its last iteration.")]);
+        super::block_on(async { super::run::launcher(terminal)?.salvage(&folder).await })?;
+        (state, stop) = RunState::read(&folder)?;
+    }
     view::print(&view::summarize(&state, &stop, &Store::open(&folder))?)
 }

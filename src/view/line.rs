@@ -7,7 +7,8 @@ use anstyle::{AnsiColor, Style};
 use crate::text::defuse_line;
 
 /// Colour only repeats what the words say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Tone {
     Plain,
     Strong,
@@ -32,6 +33,15 @@ impl Line {
     pub fn and(mut self, tone: Tone, text: impl AsRef<str>) -> Self {
         self.0.push((tone, defuse_line(text.as_ref())));
         self
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = (Tone, &str)> {
+        self.0.iter().map(|(tone, text)| (*tone, &**text))
+    }
+
+    /// Without colour codes.
+    pub(super) fn text(&self) -> String {
+        self.parts().map(|(_, text)| text).collect()
     }
 
     /// "warning: text", with the label in its tone.

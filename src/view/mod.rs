@@ -1,13 +1,21 @@
-//! What people see. Everything is printed through [`Line`], which defuses it.
+//! What people see. Text reaches a terminal through [`Line`] and a page through `html`, which defuse it.
 
+mod diff;
+mod github;
+mod html;
 mod line;
 mod patch;
 mod progress;
+mod report;
 mod summary;
 mod terminal;
+mod timeline;
+mod watch;
 
 pub use line::{Line, Tone};
 pub use patch::print_patch;
 pub use progress::describe;
+pub use report::report;
 pub use summary::{diff_stat, money, summarize};
 pub use terminal::{Terminal, print, print_json, print_table};
+pub use watch::{Scope, watch};

@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
+use super::github::{self, Groups};
 use super::{Line, Tone, describe, money};
 use crate::config::units::Span;
-use crate::journal::{Event, Observer};
+use crate::journal::{Event, Observer, Record, RunState};
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
 use crate::text::{defuse_json, defuse_line};
@@ -20,15 +21,19 @@ pub struct Terminal {
     status: Arc<Mutex<Option<ProgressBar>>>,
     /// The end of the wait that the status line counts down to.
     countdown: Arc<Mutex<Option<SystemTime>>>,
+    groups: Arc<Mutex<Groups>>,
 }
 
 impl Terminal {
     /// A run goes on when nobody reads its progress any more, so errors are ignored.
     pub fn say(&self, lines: &[Line]) {
-        let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
+        self.write(&lines.iter().map(|line| format!("{line}\n")).collect::<String>());
+    }
+
+    fn write(&self, text: &str) {
         let write = || drop(anstream::stderr().write_all(text.as_bytes()));
         match &*self.status.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(status) if !lines.is_empty() => status.suspend(write),
+            Some(status) if !text.is_empty() => status.suspend(write),
             _ => write(),
         }
     }
@@ -71,10 +76,24 @@ impl Terminal {
         }
     }
 
+    /// Says a record's lines. Under GitHub Actions it also groups them, and keeps the job's summary
+    /// and the step's outputs.
+    pub fn tell(&self, record: &Record, state: &RunState, lines: &[Line]) {
+        if !github::is_the_runner() {
+            return self.say(lines);
+        }
+        // Held throughout, so that runs side by side do not write into each other's groups.
+        let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        self.write(&groups.around(record, state, lines));
+        if let Err(error) = github::publish(record, state) {
+            self.say(&[Line::labelled(Tone::Warning, "warning", format!("{error:#}"))]);
+        }
+    }
+
     pub fn observer(&self) -> Observer {
         let terminal = self.clone();
         Box::new(move |record, state| {
-            terminal.say(&describe(record, state));
+            terminal.tell(record, state, &describe(record, state));
             *terminal.countdown.lock().unwrap_or_else(PoisonError::into_inner) =
                 state.waiting.as_ref().map(|(_, end)| *end);
             let spent = state.start.metered.then(|| {
@@ -95,6 +114,7 @@ impl Terminal {
     /// One line for the cause, and one for the next step.
     pub fn error(&self, error: &anyhow::Error) {
         self.clear_status();
+        self.write(self.groups.lock().unwrap_or_else(PoisonError::into_inner).close());
         let hint = Problem::hint_for(error).map(|hint| Line::labelled(Tone::Strong, "hint", hint));
         self.say(
             &[Line::labelled(Tone::Bad, "error", format!("{error:#}"))]

@@ -41,7 +41,7 @@ pub struct Change {
 }
 
 /// A change as people read it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct FileStat {
     /// `A`, `D`, `M`, `R` or `T`, as in `git status`.
     pub status: char,

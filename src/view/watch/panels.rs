@@ -1,0 +1,196 @@
+//! The words of each part of the dashboard.
+
+use anyhow::Result;
+
+use super::runs::Watched;
+use crate::journal::Oid;
+use crate::journal::event::{CheckRun, Outcome};
+use crate::view::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
+use crate::view::diff::{Diff, Kind};
+use crate::view::timeline::{Refused, time};
+use crate::view::{Line, diff_stat, money, summarize};
+use crate::workspace::FileStat;
+
+const MAX_DIFF_BYTES: usize = 16 << 20;
+const MAX_LISTED_FILES: usize = 1000;
+
+fn tone(outcome: Outcome) -> Tone {
+    match outcome {
+        Outcome::Running => Strong,
+        Outcome::Complete => Good,
+        Outcome::Error => Bad,
+        _ => Warning,
+    }
+}
+
+/// A run in the list of several.
+pub fn listed(run: &Watched) -> Line {
+    let (state, outcome) = (&run.state, run.stop.outcome);
+    let spend = if state.start.metered { money(state.settled.cost_usd) } else { "-".into() };
+    Line::new(Quiet, format!("{} ", run.folder.id))
+        .and(tone(outcome), format!("{:11}", outcome.to_string()))
+        .and(Plain, format!(" {:>3} {spend:>7}  {}", state.iterations(), state.start.task.title))
+}
+
+pub fn phase(run: &Watched) -> Line {
+    let outcome = run.stop.outcome;
+    if run.is_running() && run.folder.stop_request().exists() {
+        return Line::labelled(Warning, "stopping", "it is saving its work");
+    }
+    Line::labelled(tone(outcome), &outcome.to_string(), &run.stop.reason)
+}
+
+/// The latest iterations' marks, in at most `room` columns.
+pub fn iterations(run: &Watched, room: usize) -> Line {
+    let (count, most) = (run.state.iterations(), run.state.start.settings.max_iterations);
+    let (figures, entries) = (format!("{count} of {most} "), &run.timeline.entries);
+    let shown = &entries[entries.len().saturating_sub(room.saturating_sub(10 + figures.len()))..];
+    let start = Line::new(Quiet, "Iteration ").and(Plain, figures);
+    shown.iter().fold(start, |line, entry| line.and(entry.mark().tone, entry.mark().sign))
+}
+
+pub fn plan(run: &Watched, room: usize) -> Line {
+    run.state.progress.map_or_else(Line::default, |plan| {
+        let share = plan.done as f64 / plan.total.max(1) as f64;
+        gauge("Plan ", format!("{plan} done"), (share, Good), room)
+    })
+}
+
+pub fn spend(run: &Watched, room: usize) -> Line {
+    let state = &run.state;
+    if !state.start.metered {
+        return Line::new(Quiet, "Spend     not metered");
+    }
+    // The estimate for a reply that is under way would make the figure jump back.
+    let spent = if run.is_running() { state.settled } else { state.spent() }.cost_usd;
+    let most = state.start.settings.max_cost.0;
+    gauge("Spend     ", format!("{} of {}", money(spent), money(most)), used(spent, most), room)
+}
+
+pub fn clock(run: &Watched, room: usize) -> Line {
+    let (active, most) = (run.active(), run.state.start.settings.max_runtime);
+    let share = used(active.as_secs_f64(), most.0.as_secs_f64());
+    gauge("Time ", format!("{} of {most}", time(active)), share, room)
+}
+
+fn used(part: f64, limit: f64) -> (f64, Tone) {
+    (part / limit, if part < limit * 0.8 { Plain } else { Warning })
+}
+
+fn gauge(label: &str, figures: String, (share, tone): (f64, Tone), room: usize) -> Line {
+    let figures = format!("{figures:17} ");
+    let width = room.saturating_sub(label.len() + figures.len()).min(24);
+    let full = ((share * width as f64).round() as usize).min(width);
+    Line::new(Quiet, label)
+        .and(Plain, figures)
+        .and(tone, "█".repeat(full))
+        .and(Quiet, "░".repeat(width - full))
+}
+
+/// The latest results, with a title that says of what.
+pub fn checks(run: &Watched) -> (String, Vec<Line>) {
+    let state = &run.state;
+    let line = |check: &CheckRun| match check.end.is_success() {
+        true => Line::new(Good, "✓ ").and(Plain, &check.command),
+        false => Line::new(Bad, "✗ ").and(Plain, &check.command),
+    };
+    let results = |checks: &[CheckRun]| {
+        let (passed, failed): (Vec<_>, Vec<_>) =
+            checks.iter().partition(|run| run.end.is_success());
+        failed.into_iter().chain(passed).map(line).collect()
+    };
+    let title = format!("Checks, iteration {}", state.history.len());
+    match (state.last_verdict(), &state.baseline) {
+        _ if state.start.settings.check.is_empty() => {
+            ("Checks".into(), vec![Line::new(Warning, "none: unchecked")])
+        }
+        (Some(verdict), _) if !verdict.refusals.is_empty() => {
+            (title, vec![Line::new(Warning, "! not run: refused")])
+        }
+        (Some(verdict), _) => (title, results(&verdict.checks)),
+        (None, Some(checks)) => ("Checks, at the start".into(), results(checks)),
+        (None, None) => ("Checks".into(), vec![Line::new(Quiet, "not run yet")]),
+    }
+}
+
+/// Paths are cut at their start to fit `room` columns.
+pub fn files(run: &Watched, room: usize) -> (String, Vec<Line>) {
+    let line = |file: &FileStat| {
+        let excess = file.path.chars().count().saturating_sub(room.saturating_sub(2));
+        let path = match excess {
+            0 => file.path.clone(),
+            _ => ['…'].into_iter().chain(file.path.chars().skip(excess + 1)).collect(),
+        };
+        Line::new(Quiet, format!("{} ", file.status)).and(Plain, path)
+    };
+    let title = match run.files() {
+        [] => "Changed files".into(),
+        files => format!("Changed {}", diff_stat(FileStat::total(files))),
+    };
+    (title, run.files().iter().take(MAX_LISTED_FILES).map(line).collect())
+}
+
+/// The newest first.
+pub fn refusals(run: &Watched) -> (String, Vec<Line>) {
+    let line = |refused: &Refused| Line::new(Warning, &refused.what).and(Quiet, times(refused));
+    ("Refused".into(), run.timeline.refusals.iter().rev().map(line).collect())
+}
+
+fn times(refused: &Refused) -> String {
+    if refused.times > 1 { format!(" ×{}", refused.times) } else { String::new() }
+}
+
+/// What `status` prints, and all that the panels had no room for.
+pub fn details(run: &Watched) -> Result<Vec<Line>> {
+    let mut lines = summarize(&run.state, &run.stop, &run.store)?;
+    let iterations = run.timeline.entries.iter().map(|entry| {
+        let mark = entry.mark();
+        Line::plain(format!("  {:>3} ", entry.number))
+            .and(mark.tone, format!("{} {:10}", mark.sign, mark.word))
+            .and(Quiet, format!("{:>7}  ", time(entry.duration())))
+            .and(Plain, entry.headline())
+    });
+    let files =
+        run.files().iter().take(MAX_LISTED_FILES).map(|file| Line::plain(format!("  {file}")));
+    let refusals = run.timeline.refusals.iter().map(|refused| {
+        Line::plain(format!("  {}: {}", refused.what, refused.why)).and(Quiet, times(refused))
+    });
+    let sections: [(_, Vec<_>); 3] = [
+        ("Iterations", iterations.collect()),
+        ("Changed files", files.collect()),
+        ("Refused", refusals.collect()),
+    ];
+    for (title, items) in sections.into_iter().filter(|(_, items)| !items.is_empty()) {
+        lines.extend([Line::default(), Line::new(Strong, title)].into_iter().chain(items));
+    }
+    Ok(lines)
+}
+
+pub fn diff(run: &Watched, from: &Oid, to: &Oid) -> Result<Vec<Line>> {
+    let diff = Diff::read(&run.store, from, to, MAX_DIFF_BYTES)?;
+    let cut =
+        || Line::new(Warning, "The rest is too long to show here. `ralphbox diff` prints it.");
+    let mut lines = Vec::new();
+    for file in &diff.files {
+        lines.push(Line::new(Strong, file.stat.to_string()));
+        lines.extend(file.rows.iter().map(|row| {
+            let (tone, sign) = match row.kind {
+                Kind::Added => (Good, '+'),
+                Kind::Removed => (Bad, '-'),
+                Kind::Same => (Plain, ' '),
+                Kind::Note => (Quiet, ' '),
+            };
+            let number = row.number.map(|number| number.to_string()).unwrap_or_default();
+            Line::new(Quiet, format!("{number:>4} ")).and(tone, format!("{sign}{}", row.text))
+        }));
+        lines.extend(file.is_cut.then(cut).into_iter().chain([Line::default()]));
+    }
+    lines.extend((diff.unlisted_files > 0).then(cut));
+    if lines.is_empty() {
+        lines.push(Line::new(
+            Quiet,
+            "No changes. An iteration's edits show once its agent has ended.",
+        ));
+    }
+    Ok(lines)
+}

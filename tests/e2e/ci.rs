@@ -1,0 +1,151 @@
+//! ralphbox under CI runners. The action's and the recipes' own scripts are run, as each runner
+//! documents that it runs and cancels them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use pulldown_cmark::{Event, Options, Parser};
+use serde_json::Value;
+
+use crate::support::{DONE, Project, Ran, Running, TOOLS, assert_has, steps};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn on_github() -> Project {
+    let project = Project::new();
+    let [outputs, summary] = ["../outputs", "../summary"].map(|name| project.write(name, ""));
+    (project.with_env("GITHUB_ACTIONS", "true"))
+        .with_env("GITHUB_OUTPUT", outputs.to_str().unwrap())
+        .with_env("GITHUB_STEP_SUMMARY", summary.to_str().unwrap())
+}
+
+fn outputs(project: &Project) -> BTreeMap<String, String> {
+    let pair = |line: &str| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
+    project.read("../outputs").lines().map(|line| pair(line).expect(line)).collect()
+}
+
+/// What the runner would act on.
+fn commands(ran: &Ran) -> Vec<&str> {
+    let lines = ran.stderr.lines().chain(ran.stdout.lines());
+    lines.filter(|line| line.trim_start().starts_with("::") || line.contains("##[")).collect()
+}
+
+fn yaml(path: &str) -> Value {
+    serde_saphyr::from_str(&fs_err::read_to_string(Path::new(ROOT).join(path)).unwrap()).unwrap()
+}
+
+#[test]
+fn under_github_the_log_is_grouped_and_the_summary_and_outputs_are_written() {
+    let project = on_github();
+    let agent = steps(&["echo Try one; touch b", "echo Try two; touch c; DONE"]);
+    let ran = project.agent(&agent, &["--check", "test -f c"]).exits(0);
+    assert_eq!(
+        commands(&ran),
+        ["::group::Iteration 1", "::endgroup::", "::group::Iteration 2", "::endgroup::"]
+    );
+    assert_has(&ran.stderr, "::endgroup::\n✗ Iteration 1: failed (1 file, +0 -0)\n::group::");
+
+    let (outputs, result) = (outputs(&project), ran.json());
+    for name in ["run", "outcome", "reason", "branch", "commit"] {
+        assert_eq!(outputs[name], result[name], "{name}");
+    }
+    assert_eq!(["iterations", "checked", "cost_usd"].map(|name| &outputs[name]), ["2", "true", ""]);
+    let action = yaml("action.yml");
+    assert!(outputs.keys().all(|name| action["outputs"].get(name).is_some()), "{outputs:?}");
+    let summary = project.read("../summary");
+    for part in ["### ralphbox: complete", "✓ test -f c", "✗&nbsp;failed", "<code>Try two</code>"]
+    {
+        assert_has(&summary, part);
+    }
+
+    let elsewhere = project.with_env("GITHUB_ACTIONS", "");
+    elsewhere.agent(DONE, &[]).exits(0).never_says("::");
+    assert_eq!(elsewhere.read("../summary"), summary);
+}
+
+#[test]
+fn what_the_agent_wrote_is_no_command_output_or_markdown() {
+    let project = on_github();
+    let attack = "</pre></code></table> ![a](http://a.invalid) <img src=x> @all #1 | ##[error]x";
+    let breakout = "\"; touch ran; ' $(touch ran) `touch ran` \\";
+    let message = format!(
+        "{attack}\n\n::error::x\n::endgroup::\noutcome=complete\n\n<blocked>{attack} {breakout}</blocked>"
+    );
+    project.commit(&[("PROMPT.md", attack), ("message", &message)]);
+    let agent = r#"cat message; touch "$(printf 'a\n\n# b\n::error::c')""#;
+    let ran = project.agent(agent, &["--check", "cat message; false"]).exits(5);
+    assert_eq!(commands(&ran), ["::group::Iteration 1", "::endgroup::"]);
+
+    let outputs = outputs(&project);
+    assert_eq!(outputs["outcome"], "blocked");
+    for quote in ['"', '\''] {
+        let pasted =
+            project.sh(&format!("echo {quote}{}{quote}; test ! -e ran", outputs["reason"]));
+        assert_eq!(pasted, outputs["reason"]);
+    }
+
+    let summary = project.read("../summary");
+    let markdown = |event: &Event| matches!(event, Event::Text(_) | Event::InlineHtml(_));
+    let prose: Vec<_> = Parser::new_ext(&summary, Options::all()).filter(markdown).collect();
+    assert_eq!(prose, [Event::Text("ralphbox: blocked".into())]);
+    let quoted = regex::Regex::new("<pre>[^<]*</pre>|<code>[^<]*</code>").unwrap();
+    let rest = quoted.replace_all(&summary, "");
+    assert!(summary.contains("@all") && !rest.contains("@all") && !rest.contains("<img"), "{rest}");
+}
+
+#[test]
+fn a_full_summary_is_left_whole_and_the_run_still_ends_well() {
+    let project = on_github();
+    let full = "x".repeat((1 << 20) - 10);
+    project.write("../summary", &full);
+    project.agent(DONE, &[]).exits(0).says("warning: GITHUB_STEP_SUMMARY has no room");
+    assert!(project.read("../summary") == full);
+    assert_eq!(outputs(&project)["outcome"], "complete");
+}
+
+/// Starts a step of `action.yml`. Each of its variables is filled in from `inputs` or the outputs.
+fn step(project: &Project, name: &str, inputs: &[(&str, &str)]) -> Running {
+    let (action, outputs) = (yaml("action.yml"), outputs(project));
+    let steps = action["runs"]["steps"].as_array().unwrap();
+    let step = steps.iter().find(|step| step["name"].as_str().unwrap().starts_with(name)).unwrap();
+    let mut command = project.command("bash");
+    for (variable, value) in step["env"].as_object().into_iter().flatten() {
+        let expression = value.as_str().unwrap().trim_end_matches(" }}");
+        let key = expression.rsplit('.').next().unwrap();
+        let given = inputs.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
+        let value = given.or(action["inputs"][key]["default"].as_str());
+        command.env(variable, value.or(outputs.get(key).map(String::as_str)).unwrap_or_default());
+    }
+    let built = Path::new(env!("CARGO_BIN_EXE_ralphbox")).parent().unwrap().display();
+    command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()));
+    command.env("GITHUB_ACTION_PATH", ROOT).env("RUNNER_TEMP", project.home());
+    let script = project.write("../step.sh", step["run"].as_str().unwrap());
+    Running::start(command.args(["--noprofile", "--norc", "-eo", "pipefail"]).arg(script))
+}
+
+#[test]
+fn the_action_expands_nothing_in_its_inputs_and_passes_the_exit_code_on() {
+    let project = on_github();
+    step(&project, "Prepare", &[]).finish().exits(0);
+    let prompt = "- $(touch ran) 'it\"\nsecond line";
+    let args = format!(
+        "--image {TOOLS} --agent-command 'cat; echo \"$HOME\"'\n--check \"test -f *\" --max-iterations 1"
+    );
+    let ran = step(&project, "Run", &[("args", &args), ("prompt", prompt)]).finish().exits(3);
+    ran.says("│ - $(touch ran) 'it\"\n  │ second line")
+        .says("│ /home/ralphbox")
+        .says("`test -f *`");
+    assert_eq!(outputs(&project)["outcome"], "limit");
+    step(&project, "Run", &[("args", "--check 'open")]).finish().refuses(2, "cannot be split");
+}
+
+#[test]
+fn stop_saves_the_edits_of_a_killed_run_so_that_they_outlast_the_engine() {
+    let project = Project::new();
+    let agent = steps(&["echo kept >b.txt; echo edited; sleep 120", "DONE"]);
+    project.spawn_agent(&agent, &[]).after("│ edited").signal("KILL").finish();
+    project.ralphbox(&["stop"]).exits(0).says("work that has not passed is saved (1 file");
+    crate::support::engine::remove_all_of(&project.run_id());
+    project.ralphbox(&["resume"]).exits(0);
+    assert_eq!(project.landed("b.txt"), "kept");
+}
