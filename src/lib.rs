@@ -16,4 +16,5 @@ pub mod sandbox;
 pub mod supervisor;
 pub mod text;
 pub mod view;
+pub mod workflow;
 pub mod workspace;

@@ -21,7 +21,7 @@ use crate::text::secrets;
 use crate::workspace::Wear;
 
 /// The guest kills a command two seconds after it is told to stop it.
-const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 /// An agent's event is one line, and can hold an image.
 const MAX_LINE_BYTES: usize = 8 << 20;
 
@@ -186,7 +186,7 @@ impl Supervisor {
         }
 
         let end = exit
-            .map_or(End::Lost, |exit| cut_short.map_or_else(|| end_of(exit), |(reason, _)| reason));
+            .map_or(End::Lost, |exit| cut_short.map_or_else(|| exit.into(), |(reason, _)| reason));
         *wear = exit.map_or(Wear::UNKNOWN, |exit| Wear {
             last_used: exit.second,
             disk_used: exit.disk_used,
@@ -195,12 +195,14 @@ impl Supervisor {
     }
 }
 
-fn end_of(exit: Exit) -> End {
-    match exit.hit {
-        None => End::Exit(exit.code),
-        Some(Resource::Memory) => End::Memory,
-        Some(Resource::Processes) => End::Processes,
-        Some(Resource::Disk) => End::Disk,
+impl From<Exit> for End {
+    fn from(exit: Exit) -> Self {
+        match exit.hit {
+            None => Self::Exit(exit.code),
+            Some(Resource::Memory) => Self::Memory,
+            Some(Resource::Processes) => Self::Processes,
+            Some(Resource::Disk) => Self::Disk,
+        }
     }
 }
 

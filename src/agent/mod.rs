@@ -36,6 +36,9 @@ pub struct Manifest {
     /// Paths in the home folder that are removed between iterations.
     #[serde(default)]
     pub conversation: Vec<String>,
+    /// Whether `command` opens the agent's own terminal interface when `$opening` is set.
+    #[serde(default)]
+    pub interactive: bool,
     /// Run by `sh` with the prompt on standard input.
     command: String,
     #[serde(default)]
@@ -87,14 +90,22 @@ impl Agent {
         let manifest = Manifest {
             title: "the agent command".into(),
             api,
+            interactive: true,
             command: command.into(),
             ..Manifest::default()
         };
         Self { name: COMMAND.into(), manifest, bundle: None }
     }
 
-    /// A manifest's command gets its choices as shell variables, so they stay text.
-    pub fn script(&self, tools: &Toolset, model: Option<&str>, resume: bool) -> String {
+    /// A manifest's command gets its choices as shell variables, so they stay text. `opening` is the
+    /// first message of an interactive session.
+    pub fn script(
+        &self,
+        tools: &Toolset,
+        model: Option<&str>,
+        resume: bool,
+        opening: Option<&str>,
+    ) -> String {
         if self.bundle.is_none() {
             return self.manifest.command.clone();
         }
@@ -103,6 +114,7 @@ impl Agent {
             ("groups", &tools.groups.join(",")),
             ("patterns", &tools.patterns.join(",")),
             ("model", model.unwrap_or_default()),
+            ("opening", opening.unwrap_or_default()),
             ("resume", if resume { "yes" } else { "" }),
         ];
         variables.map(|(name, value)| format!("{name}={}\n", shell_word(value))).concat()

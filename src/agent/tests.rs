@@ -30,7 +30,7 @@ impl Called {
         policy.tools = ["read", "write"].map(|tool| tool.parse().unwrap()).into();
         let tools = agent.toolset(&policy).unwrap();
         let output = Command::new("/bin/sh")
-            .args(["-c", &agent.script(&tools, model, true)])
+            .args(["-c", &agent.script(&tools, model, true, None)])
             .env_clear()
             .envs(env.iter().copied())
             .env("HOME", home)

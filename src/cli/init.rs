@@ -5,8 +5,11 @@ use clap::ArgMatches;
 
 use super::selection::{Flags, Subset};
 use crate::config::layers::{REPOSITORY_FILE, Stack};
+use crate::config::until::PLAN_FILE;
 use crate::config::{Policy, Settings};
-use crate::run::{PLACEHOLDER, ProjectView, guess};
+use crate::run::{
+    PLACEHOLDER, PLANNING_FILE, ProjectView, WORK_ON_PLAN, WRITE_PLAN, built_in, guess,
+};
 use crate::view::{self, Line, Tone};
 use crate::workspace::Repository;
 
@@ -22,11 +25,33 @@ You start each iteration with no memory of the last one.
 5. Keep in `NOTES.md` what is left and what the next iteration should know. Keep it short.
 ";
 
+const SPECIFICATION: &str = "\
+# Name of the topic
+
+One file in this folder for each topic. Replace this text.
+
+## What it must do
+
+## How anyone could tell
+";
+
 /// Write a commented ralphbox.toml and a starter PROMPT.md; existing files are kept
 #[derive(clap::Args)]
 pub struct Args {
+    /// How the work is to be organised
+    #[arg(long, value_name = "NAME", default_value = "task")]
+    template: Template,
+
     #[command(flatten)]
     flags: Flags<Starters>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Template {
+    /// One task in PROMPT.md
+    Task,
+    /// Specifications in specs/, which `ralphbox plan` turns into a plan
+    Plan,
 }
 
 struct Starters;
@@ -48,10 +73,39 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
     let guess = guess(&mut stack, &policy, &project)?;
     lines.extend(guess.summary.iter().map(Line::plain));
 
-    for (name, text) in [
-        (REPOSITORY_FILE, &*settings_file(&stack.settings, guess.profile.as_deref())),
-        ("PROMPT.md", &format!("# Task\n\n{PLACEHOLDER}\n\n{METHOD}")),
-    ] {
+    let (prompts, task, run) = match args.template {
+        Template::Task => (
+            vec![("PROMPT.md", format!("# Task\n\n{PLACEHOLDER}\n\n{METHOD}"))],
+            "the task in PROMPT.md",
+            "`ralphbox run`",
+        ),
+        Template::Plan => {
+            let has_specs =
+                Path::new("specs").read_dir().is_ok_and(|mut files| files.next().is_some());
+            fs_err::create_dir_all("specs")?;
+            let prompts = [
+                ("PROMPT.md", built_in(WORK_ON_PLAN, PLAN_FILE)),
+                (PLANNING_FILE, built_in(WRITE_PLAN, PLAN_FILE)),
+            ];
+            let specification = (!has_specs).then(|| ("specs/topic.md", SPECIFICATION.to_owned()));
+            (
+                prompts.into_iter().chain(specification).collect(),
+                "what to build in specs/",
+                "`ralphbox plan --apply` and `ralphbox run`",
+            )
+        }
+    };
+    let mut settings = settings_file(&stack.settings, guess.profile.as_deref());
+    if args.template == Template::Plan {
+        settings = settings.replacen(
+            "\n\n",
+            &format!(
+                "\n\n# The run ends when every box in {PLAN_FILE} is ticked.\nuntil = \"plan\"\n\n"
+            ),
+            1,
+        );
+    }
+    for (name, text) in [(REPOSITORY_FILE, settings)].into_iter().chain(prompts) {
         let is_there = Path::new(name).symlink_metadata().is_ok();
         if !is_there {
             fs_err::write(name, text)?;
@@ -63,11 +117,7 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
     } else {
         String::new()
     };
-    lines.push(Line::labelled(
-        Tone::Strong,
-        "next",
-        format!("describe the task in PROMPT.md{check}, then `ralphbox run`"),
-    ));
+    lines.push(Line::labelled(Tone::Strong, "next", format!("describe {task}{check}, then {run}")));
     view::print(&lines)
 }
 

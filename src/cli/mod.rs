@@ -1,14 +1,18 @@
 //! The command line. Each command has a file that parses, calls and prints.
 
 mod apply;
+mod attendance;
 mod clean;
 mod completions;
 mod diff;
 mod doctor;
+mod export;
 mod image;
 mod init;
 mod logs;
+mod plan;
 mod policy;
+mod replay;
 mod report;
 mod resume;
 mod run;
@@ -18,7 +22,9 @@ mod shell;
 mod status;
 mod stop;
 mod trust;
+mod verify;
 mod watch;
+mod workflow;
 
 use std::process::ExitCode;
 
@@ -47,6 +53,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Plan(plan::Args),
+    #[command(subcommand)]
+    Workflow(workflow::Command),
     Resume(resume::Args),
     Stop(stop::Args),
     Status(status::Args),
@@ -56,6 +65,9 @@ enum Command {
     Report(report::Args),
     Diff(diff::Args),
     Apply(apply::Args),
+    Export(export::Args),
+    Replay(replay::Args),
+    Verify(verify::Args),
     Shell(shell::Args),
     Init(init::Args),
     Doctor(doctor::Args),
@@ -101,6 +113,11 @@ fn dispatch(matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
     match Cli::from_arg_matches(matches)?.command {
         Command::Run(args) => block_on(run::execute(args, innermost, terminal)),
+        Command::Plan(args) => block_on(plan::execute(args, innermost, terminal)),
+        Command::Workflow(command) => block_on(workflow::execute(command, innermost, terminal)),
+        Command::Export(args) => export::execute(&args, terminal).map(done),
+        Command::Replay(args) => block_on(replay::execute(args, innermost, terminal)),
+        Command::Verify(args) => block_on(verify::execute(args, innermost, terminal)),
         Command::Resume(args) => block_on(resume::execute(args, innermost, terminal)),
         Command::Stop(args) => stop::execute(&args, terminal).map(done),
         Command::Status(args) => status::execute(&args).map(done),

@@ -3,12 +3,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::run::{launcher, report};
+use super::attendance::Presence;
+use super::run::{Start, report};
 use super::selection::{Flags, Subset, WhichRun};
+use crate::config::layers::Layer;
+use crate::run::{Recording, Use};
 use crate::view::Terminal;
 
 /// Continue a run, with its counters, spend and policy; new limits are totals
 #[derive(clap::Args)]
+#[command(mut_arg("run", |arg| arg.value_name("RUN|FILE").help("A run's id, or an exported file [default: this repository's latest]")))]
 pub struct Args {
     #[command(flatten)]
     run: WhichRun,
@@ -16,6 +20,9 @@ pub struct Args {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    presence: Presence,
 
     #[command(flatten)]
     flags: Flags<Changeable>,
@@ -28,7 +35,7 @@ impl Subset for Changeable {
 
     fn has(key: &str) -> bool {
         let keys = "iteration-timeout check-timeout memory cpus pids disk setup check check-retries allow-host registry \
-                    registry-auth private-host unprotect allow-secret env model model-url ca-bundle apply";
+                    registry-auth private-host unprotect allow-secret env model model-url ca-bundle apply events notify";
         key.starts_with("max-")
             || key.starts_with("stuck-")
             || keys.split_whitespace().any(|known| known == key)
@@ -36,9 +43,26 @@ impl Subset for Changeable {
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
+    // A record brings nothing of its machine, so it takes every flag that `run` does.
+    if let Some(file) = args.run.file() {
+        let plan = || {
+            Recording::unpack(file)?.plan(
+                Use::Resume,
+                &std::env::current_dir()?,
+                &Layer::from_arguments(matches)?,
+            )
+        };
+        return Start { json: args.json, dry_run: false, presence: args.presence }
+            .launch(plan, terminal)
+            .await;
+    }
     // Only flags: a variable that happens to be set must not loosen a limit that the run has.
     let [_, flags] = args.flags.layers(matches)?;
-    let finished =
-        launcher(terminal)?.resume(args.run.folder()?, &flags, terminal.observer()).await;
-    report(finished.map(Some), args.json, terminal)
+    args.presence.vet()?;
+    let (launcher, observer) = args.presence.launcher(terminal)?;
+    report(
+        launcher.resume(args.run.folder()?, &flags, observer).await.map(Some),
+        args.json,
+        terminal,
+    )
 }

@@ -3,11 +3,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::ArgMatches;
 
+use super::attendance::Presence;
 use super::selection::{Every, Flags};
 use crate::config::layers::as_map;
 use crate::journal::event::{Outcome, Summary, Tokens};
 use crate::journal::{Reader, RunFolder, RunState};
-use crate::run::{Finished, Launcher, Plan};
+use crate::run::{Draft, Finished, Launcher, Plan};
 use crate::text::secrets::digest;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Store;
@@ -26,34 +27,58 @@ Exit codes: 0 complete, 1 error, 2 bad input, 3 limit, 4 stuck, 5 blocked, 130 i
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Print the result as one JSON object
-    #[arg(long)]
-    json: bool,
-
-    /// Print the settings with their origins, and the exact prompt; start nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    start: Start,
 
     #[command(flatten)]
     flags: Flags<Every>,
 }
 
+/// The flags of every command that starts the loop.
+#[derive(clap::Args)]
+pub(super) struct Start {
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+
+    /// Print the settings with their origins, and the exact prompt; start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    #[command(flatten)]
+    pub presence: Presence,
+}
+
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
-    let plan = || {
-        let plan = Plan::new(&std::env::current_dir()?, &args.flags.layers(matches)?)?;
-        let notes = plan.stack.notes.iter().map(|note| Line::labelled(Tone::Warning, "note", note));
-        terminal.say(&notes.chain(plan.guess.summary.iter().map(Line::plain)).collect::<Vec<_>>());
-        anyhow::Ok(plan)
-    };
-    if args.dry_run {
-        return dry_run(&plan()?, args.json).map(|()| ExitCode::SUCCESS);
+    let draft = || Draft::new(&std::env::current_dir()?, &args.flags.layers(matches)?);
+    args.start.launch(|| draft()?.for_task(args.start.presence.interactive), terminal).await
+}
+
+impl Start {
+    pub async fn launch(
+        &self,
+        plan: impl FnOnce() -> Result<Plan>,
+        terminal: &Terminal,
+    ) -> Result<ExitCode> {
+        let plan = || plan().inspect(|plan| introduce(plan, terminal));
+        if self.dry_run {
+            return dry_run(&plan()?, self.json).map(|()| ExitCode::SUCCESS);
+        }
+        let finished = async {
+            self.presence.vet()?;
+            let (plan, (launcher, observer)) = (plan()?, self.presence.launcher(terminal)?);
+            if plan.record.is_none() {
+                mention_unfinished_run(&plan, terminal)?;
+            }
+            launcher.start(plan, observer).await
+        };
+        report(finished.await, self.json, terminal)
     }
-    let finished = async {
-        let plan = plan()?;
-        mention_unfinished_run(&plan, terminal)?;
-        launcher(terminal)?.start(plan, terminal.observer()).await
-    };
-    report(finished.await, args.json, terminal)
+}
+
+pub(super) fn introduce(plan: &Plan, terminal: &Terminal) {
+    let notes = plan.stack.notes.iter().map(|note| Line::labelled(Tone::Warning, "note", note));
+    terminal.say(&notes.chain(plan.guess.summary.iter().map(Line::plain)).collect::<Vec<_>>());
 }
 
 pub(super) fn launcher(terminal: &Terminal) -> Result<Launcher> {

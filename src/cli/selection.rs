@@ -1,7 +1,7 @@
 //! Arguments that several commands share: which run, and some or all of the settings.
 
 use std::marker::PhantomData;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Command};
@@ -20,6 +20,13 @@ pub struct WhichRun {
 }
 
 impl WhichRun {
+    /// An exported record, for the commands that take one in a run's place. An id has no dot.
+    pub fn file(&self) -> Option<&Path> {
+        let name = self.run.as_deref()?;
+        let is_path = name.contains('.') || name.contains('/') && !name.starts_with("ralphbox/");
+        (is_path || Path::new(name).is_file()).then_some(Path::new(name))
+    }
+
     pub fn folder(&self) -> Result<RunFolder> {
         if let Some(name) = &self.run {
             return RunFolder::named(name);

@@ -33,8 +33,17 @@ const RIVALS: [[&str; 2]; 4] = [
     ["check", "no-check"],
     ["agent", "agent-command"],
 ];
-const PATHS: [&str; 7] =
-    ["include", "dockerfile", "build-context", "prompt-file", "check-files", "ca-bundle", "policy"];
+const PATHS: [&str; 9] = [
+    "include",
+    "dockerfile",
+    "build-context",
+    "prompt-file",
+    "check-files",
+    "ca-bundle",
+    "policy",
+    "replies",
+    "events",
+];
 
 /// The keys that one source sets.
 #[derive(Clone, Debug)]

@@ -12,6 +12,7 @@ pub mod toml_file;
 pub mod toolchain;
 pub mod trust;
 pub mod units;
+pub mod until;
 pub mod values;
 
 pub use policy::Policy;

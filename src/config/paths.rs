@@ -1,7 +1,7 @@
 //! Path patterns in the syntax of `.gitignore`.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -62,4 +62,18 @@ impl PathSet {
     pub fn matching(&self, path: &Path) -> Option<&str> {
         self.0.matched_path_or_any_parents(path, true).inner().map(|glob| glob.original())
     }
+}
+
+/// A path as a command in `folder` would name it, from the repository's top. `None` if it leaves.
+pub fn resolve(folder: &Path, name: &str) -> Option<String> {
+    let joined = Path::new(crate::guest::protocol::WORKSPACE).join(folder).join(name);
+    let mut path = PathBuf::new();
+    for part in joined.components() {
+        match part {
+            Component::ParentDir => _ = path.pop(),
+            part => path.push(part),
+        }
+    }
+    Some(path.strip_prefix(crate::guest::protocol::WORKSPACE).ok()?.to_str()?.to_owned())
+        .filter(|path| !path.is_empty())
 }

@@ -11,7 +11,8 @@ use super::hosts::HostPattern;
 use super::paths::PathPattern;
 use super::toml_file::one_or_many;
 use super::units::{Positive, Size, Span};
-use super::values::{EnvVar, ModelApi, ModelUrl, NonBlank, RegistryAuth, Tool, Until};
+use super::until::Until;
+use super::values::{EnvVar, ModelApi, ModelUrl, NonBlank, RegistryAuth, Tool};
 
 const AGENT: &str = "Agent";
 const TASK: &str = "Task and checks";
@@ -64,6 +65,14 @@ pub struct Settings {
     #[arg(long, value_name = "VARIABLE", help_heading = AGENT)]
     pub direct_auth: Option<NonBlank>,
 
+    /// Answer from the recorded exchanges in this folder, and call no provider
+    #[arg(long, value_name = "DIR", help_heading = AGENT)]
+    pub replies: Option<PathBuf>,
+
+    /// Refuse an image that is not named by its digest or id
+    #[arg(long, help_heading = AGENT)]
+    pub locked: bool,
+
     /// Keep the agent's conversation between iterations
     #[arg(long = "continue", id = "continue", help_heading = AGENT)]
     #[serde(rename = "continue")]
@@ -107,7 +116,8 @@ pub struct Settings {
     #[arg(long, value_name = "DIR", help_heading = TASK)]
     pub check_files: Option<PathBuf>,
 
-    /// What must hold, besides the checks (repeatable) [default: promise or marker]
+    /// What must hold, besides the checks: promise, marker, checks, plan[:FILE], prd[:FILE] or bdd[:DIR] (repeatable)
+    /// [default: plan if the prompt names IMPLEMENTATION_PLAN.md, else promise or marker]
     #[arg(long, value_name = "COND", value_delimiter = ',', help_heading = TASK)]
     #[serde(deserialize_with = "one_or_many")]
     pub until: Vec<Until>,
@@ -115,6 +125,14 @@ pub struct Settings {
     /// What the agent says when it is done [default: COMPLETE]
     #[arg(long, value_name = "TEXT", help_heading = TASK)]
     pub completion_promise: Option<NonBlank>,
+
+    /// With --until bdd: runs the done features in $FEATURES, and writes Cucumber JSON to $REPORT [default: behave]
+    #[arg(long, value_name = "CMD", help_heading = TASK)]
+    pub bdd_runner: Option<NonBlank>,
+
+    /// With --until bdd: keep the earlier entries of ELN.md out of the sandbox
+    #[arg(long, help_heading = TASK)]
+    pub no_local_context: bool,
 
     /// standard, untrusted, offline, open, or a policy file
     #[arg(long, value_name = "NAME|FILE", default_value = "standard", help_heading = POLICY)]
@@ -246,6 +264,14 @@ pub struct Settings {
     #[arg(long, value_name = "N", help_heading = RESULT)]
     pub commit_every: Option<NonZeroU32>,
 
+    /// Append each event of the run to this file, as a line of JSON
+    #[arg(long, value_name = "FILE", help_heading = HOST)]
+    pub events: Option<PathBuf>,
+
+    /// Run this on the host when the run ends, with the summary's JSON on standard input
+    #[arg(long, value_name = "CMD", help_heading = HOST)]
+    pub notify: Option<NonBlank>,
+
     /// Further certificate authorities, for builds, the gateway and the sandbox
     #[arg(long, value_name = "FILE", help_heading = HOST)]
     pub ca_bundle: Option<PathBuf>,
@@ -298,6 +324,17 @@ impl Settings {
     /// Whether passing checks alone complete the run.
     pub fn checks_suffice(&self) -> bool {
         !self.until.is_empty() && self.until.iter().all(|condition| *condition == Until::Checks)
+    }
+
+    /// Whether the files alone can show that the work is done, without a word from the agent.
+    pub fn files_suffice(&self) -> bool {
+        let needs_agent = |condition: &Until| matches!(condition, Until::Promise | Until::Marker);
+        !self.until.is_empty() && !self.until.iter().any(needs_agent)
+    }
+
+    /// The folder of `--until bdd`.
+    pub fn features(&self) -> Option<&str> {
+        self.until.iter().filter(|until| matches!(until, Until::Bdd(_))).find_map(Until::path)
     }
 
     /// Whether `--commit-every` lands the run's work once it has this many commits.

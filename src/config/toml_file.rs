@@ -28,7 +28,7 @@ pub fn parse<T: DeserializeOwned>(name: impl Display, text: &str) -> Result<T> {
 }
 
 /// Serde words a wrong name as "unknown field `a`, expected one of `b`, `c`".
-fn explain(message: &str) -> (String, String) {
+pub fn explain(message: &str) -> (String, String) {
     let unknown = message.split_once(", expected").filter(|_| message.starts_with("unknown "));
     let Some((cause, expected)) = unknown else {
         return (message.trim_end().to_owned(), "correct that line".into());

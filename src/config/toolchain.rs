@@ -32,10 +32,11 @@ pub struct Profile {
     pub probe: String,
     pub dependency_files: Vec<PathPattern>,
     pub ignores: Vec<String>,
-    check: Option<String>,
+    pub check: Option<String>,
     check_needs: Option<Clue>,
     pub environment: String,
     pub setup: Option<String>,
+    pub rehearsal: Option<String>,
 }
 
 /// Something that a project's file may say.
@@ -57,6 +58,9 @@ pub struct Toolchain {
     pub dependency_files: Vec<PathPattern>,
     /// A command that must succeed in the image, because the check is the profile's.
     pub probe: Option<String>,
+    /// Loads the check's programs in a container that waits for a candidate.
+    #[serde(default)]
+    pub rehearsal: Option<String>,
 }
 
 /// Reads a file of the project, from the folder that the run works in.

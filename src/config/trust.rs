@@ -28,11 +28,12 @@ impl RepositorySettings {
         below: &Stack,
         built_in_agents: &[&str],
     ) -> Result<Self> {
-        if layer.values.contains_key("direct-auth") {
-            let message = format!("{} sets direct-auth, which no repository may", layer.origin);
+        if let Some(key) =
+            ["direct-auth", "notify"].iter().find(|key| layer.values.contains_key(**key))
+        {
             bail!(Problem::input(
-                message,
-                "remove it there; only you can choose that, with --direct-auth"
+                format!("{} sets {key}, which no repository may", layer.origin),
+                format!("remove it there; only you can choose that, with --{key}")
             ));
         }
         layer.paths().try_for_each(|path| confine(path, top))?;
@@ -105,10 +106,12 @@ impl RepositorySettings {
     }
 }
 
-fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
+/// Whether a stranger may set this key as they have, without making the run any looser than ours.
+pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
     match key {
         "prompt" | "prompt-file" | "toolchain" | "setup" | "check" | "check-files" | "until"
-        | "completion-promise" | "protect" => true,
+        | "completion-promise" | "protect" | "bdd-runner" | "no-local-context" => true,
+        "locked" => theirs.locked >= ours.locked,
         "check-retries" => theirs.check_retries <= ours.check_retries,
         "max-iterations" => theirs.max_iterations <= ours.max_iterations,
         "max-runtime" => theirs.max_runtime <= ours.max_runtime,

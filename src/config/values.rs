@@ -159,15 +159,3 @@ fn variable_name(text: &str) -> Result<String, &'static str> {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     valid.then(|| text.to_owned()).ok_or("a variable's name has only letters, digits and `_`")
 }
-
-/// A condition for a run to be complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Until {
-    /// The agent ends its final message with the completion promise
-    Promise,
-    /// The agent adds `- [x] TASK_COMPLETE` to the prompt file
-    Marker,
-    /// Passing checks suffice
-    Checks,
-}

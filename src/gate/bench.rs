@@ -1,18 +1,26 @@
 //! The volumes on which checks run. They are filled from the run store, never from the agent's.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Instances, Workshop};
+use super::{Feature, Instances, Workshop, features};
 use crate::config::policy::Phase;
 use crate::guest::archive::as_path;
 use crate::guest::protocol::Stamp;
 use crate::journal::Oid;
 use crate::journal::event::{CheckRun, End};
+use crate::journal::purpose::Check;
 use crate::sandbox::{Sandbox, Warm};
 use crate::supervisor::Job;
+use crate::text::shell_word;
 use crate::workspace::Mirror;
+
+const CRITERIA_RUNNER: &str = include_str!("criteria.py");
+/// `/tmp` is new in each container, so no earlier report can be there.
+const REPORT: &str = "/tmp/ralphbox-report.json";
+const OWN_COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Bench {
     workshop: Arc<Workshop>,
@@ -48,9 +56,25 @@ impl Bench {
             tracing::debug!("a check changed what setup installed");
             self = Self::new(self.workshop.clone(), self.mirror.commit()).await?;
         }
+        self.rehearse().await?;
         self.warm.top_up(checks.saturating_sub(1));
         self.services = Some(self.workshop.services.start().await?);
         Ok(self)
+    }
+
+    /// Some storage drivers read the image anew for each container, which costs a compiler a
+    /// third of a quick check. It has a home of its own, so it meets nothing of any candidate's.
+    async fn rehearse(&self) -> Result<()> {
+        let script = self
+            .workshop
+            .supervisor
+            .journal
+            .read(|state| state.start.toolchain.as_ref()?.rehearsal.clone());
+        let (Some(script), Some(sandbox)) = (script, &self.ready) else { return Ok(()) };
+        let script = format!(
+            "mkdir /tmp/rehearsal && (cd /tmp/rehearsal && export HOME=$PWD && {script}); rm -rf /tmp/rehearsal"
+        );
+        sandbox.output(&script, OWN_COMMAND_TIMEOUT).await.map(drop)
     }
 
     /// Runs every check on `commit`, each in a new container on restored files. `None` if the run
@@ -58,13 +82,12 @@ impl Bench {
     pub async fn check(
         &mut self,
         commit: &Oid,
+        checks: &[Check],
         log: &str,
         is_landing: bool,
     ) -> Result<Option<Vec<CheckRun>>> {
-        let (checks, retries) =
-            self.workshop.supervisor.journal.read(|state| {
-                (state.start.settings.check.clone(), state.start.settings.check_retries)
-            });
+        let retries =
+            self.workshop.supervisor.journal.read(|state| state.start.settings.check_retries);
         self.warm.top_up(checks.len() - usize::from(self.ready.is_some()));
         if let Some(failed) =
             self.install(commit, log, is_landing).await?.filter(|run| !run.end.is_success())
@@ -72,31 +95,76 @@ impl Bench {
             return Ok((failed.end != End::Stopped).then(|| vec![failed]));
         }
         let mut runs = Vec::new();
-        for (index, command) in checks.iter().enumerate() {
+        for (index, check) in checks.iter().enumerate() {
             let (mut attempts, mut retries, mut lost) = (0, retries, false);
             runs.push(loop {
                 attempts += 1;
                 let suffix = if attempts == 1 { String::new() } else { format!("-try-{attempts}") };
-                let (run, _) = self
-                    .run(
-                        commit,
-                        Job::new(
-                            Phase::Checks,
-                            command,
-                            format!("{log}-check-{}{suffix}.log", index + 1),
-                        ),
-                    )
+                let run = self
+                    .run_check(commit, check, format!("{log}-check-{}{suffix}.log", index + 1))
                     .await?;
                 match run.end {
                     End::Stopped => return Ok(None),
                     // Losing a container is more often the engine's doing than the candidate's.
                     End::Lost if !std::mem::replace(&mut lost, true) => attempts -= 1,
                     end if end.is_failure() && retries > 0 => retries -= 1,
-                    _ => break CheckRun { attempts, ..run },
+                    _ => break CheckRun { command: check.title(), attempts, ..run },
                 }
             });
         }
         Ok(Some(runs))
+    }
+
+    async fn run_check(&mut self, commit: &Oid, check: &Check, log: String) -> Result<CheckRun> {
+        let job = match check {
+            Check::Shell(command) => Job::new(Phase::Checks, command, log),
+            // `-I` keeps the candidate's files from standing in for Python's own modules.
+            Check::Criteria(criteria) => Job {
+                input: criteria.code.clone().into_bytes(),
+                ..Job::new(
+                    Phase::Checks,
+                    &format!("exec python3 -I -u -c {}", shell_word(CRITERIA_RUNNER)),
+                    log,
+                )
+            },
+            Check::Features { runner, folder } => {
+                return self.run_features(commit, runner, folder, log).await;
+            }
+        };
+        Ok(self.run(commit, job).await?.0)
+    }
+
+    /// A runner exits 0 when it skips a scenario or never finds it, so its report is read too.
+    async fn run_features(
+        &mut self,
+        commit: &Oid,
+        runner: &str,
+        folder: &str,
+        log: String,
+    ) -> Result<CheckRun> {
+        let run = self.workshop.supervisor.journal.read(|state| state.start.clone());
+        let mut done = Feature::all(&self.workshop.material.store, commit, &run.path_of(folder))?;
+        done.retain(|feature| feature.is_done);
+        let script = if done.is_empty() { "echo 'No feature is done yet.'" } else { runner };
+        let env = vec![("FEATURES".into(), folder.into()), ("REPORT".into(), REPORT.into())];
+        let (ran, sandbox) =
+            self.run(commit, Job { env, ..Job::new(Phase::Checks, script, log) }).await?;
+        let Some(sandbox) = sandbox.filter(|_| ran.end.is_success() && !done.is_empty()) else {
+            return Ok(ran);
+        };
+        let report = sandbox
+            .output_up_to(features::MAX_REPORT_BYTES, &format!("cat {REPORT}"), OWN_COMMAND_TIMEOUT)
+            .await?;
+        let objections =
+            features::objections(&done, &report.unwrap_or_default(), |file| run.path_of(file));
+        Ok(match &objections[..] {
+            [] => ran,
+            _ => CheckRun {
+                end: End::Exit(1),
+                excerpt: self.workshop.supervisor.hidden.redact_text(&objections.join("\n")),
+                ..ran
+            },
+        })
     }
 
     /// Runs the setup command again if what it installed may be out of date.

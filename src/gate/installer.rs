@@ -10,6 +10,7 @@ use crate::config::toolchain::{Toolchain, dependency_patterns};
 use crate::guest::archive::as_path;
 use crate::journal::event::Brief;
 use crate::text::secrets::digest;
+use crate::text::shell_words;
 use crate::workspace::Material;
 
 /// Dependency files of tools that have no profile.
@@ -69,9 +70,13 @@ impl Installer {
             .iter()
             .map(|file| (file.path.to_string(), file.after.as_ref().map(|blob| &blob.id)))
             .collect();
-        let everything = (files.is_empty() && self.may_copy_sources)
-            .then(|| material.store.tree_of(material.origin.setup_commit()))
-            .transpose()?;
+        // A stranger's record must not leave its own sources' setup for the user's next run, and a
+        // hidden notebook must not come back with an earlier run's files.
+        let stands_alone = run.lineage.is_some() || run.settings.no_local_context;
+        let tree = || material.store.tree_of(&material.dress(material.origin.setup_commit())?);
+        let everything =
+            (files.is_empty() && self.may_copy_sources || stands_alone).then(tree).transpose()?;
+        let everything = (everything, run.lineage.is_some(), run.settings.no_local_context);
         let prelude = run.toolchain.as_ref().map(|toolchain| &toolchain.environment);
         let surroundings = (
             &run.agents[0].image_id,
@@ -95,10 +100,8 @@ fn named_paths(
     let files: HashSet<_> = store.listing(start)?.into_iter().map(|file| file.path).collect();
     let (mut paths, mut scripts) = (BTreeSet::new(), vec![command.to_owned()]);
     while let Some(script) = scripts.pop() {
-        let words = script
-            .split(|c: char| c.is_whitespace() || ";&|<>()'\"=".contains(c))
-            .filter(|word| word.contains(char::is_alphabetic));
-        for word in words {
+        let words = shell_words(&script).flat_map(|word| word.split(['=', '>']));
+        for word in words.filter(|word| word.contains(char::is_alphabetic)) {
             let path = folder.join(word.trim_start_matches("./")).to_string_lossy().into_owned();
             let may_be_script =
                 files.contains(bstr::BStr::new(&path)) && !manifests.has_file(Path::new(&path));

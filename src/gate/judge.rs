@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Workshop;
 use super::bench::Bench;
 use crate::journal::event::CheckRun;
+use crate::journal::purpose::Check;
 use crate::journal::{Event, Oid};
 
 /// Lets the next agent start before the engine is given more to do.
@@ -24,32 +25,32 @@ pub enum Rigour {
 
 pub struct Judge {
     workshop: Arc<Workshop>,
-    checks: usize,
     bench: Option<AbortOnDropHandle<Result<Bench>>>,
 }
 
 impl Judge {
     pub fn new(workshop: Arc<Workshop>) -> Self {
-        let checks = workshop.supervisor.journal.read(|state| state.start.settings.check.len());
-        Self { workshop, checks, bench: None }
+        Self { workshop, bench: None }
     }
 
     /// Readies a bench in the background, and checks the starting tree on it if that is still to do.
     pub fn warm_up(&mut self) {
-        if self.checks == 0 || self.bench.is_some() {
+        let checks =
+            self.workshop.supervisor.journal.read(|state| Check::of_run(&state.start.settings));
+        if checks.is_empty() || self.bench.is_some() {
             return;
         }
-        let (workshop, checks) = (self.workshop.clone(), self.checks);
+        let workshop = self.workshop.clone();
         self.in_background(async move {
             let journal = workshop.supervisor.journal.clone();
             let start = with_check_files(&workshop, &workshop.material.origin.commit)?;
             let mut bench = Bench::new(workshop, &start).await?;
             if journal.read(|state| state.baseline.is_none())
-                && let Some(checks) = bench.check(&start, "start", false).await?
+                && let Some(checks) = bench.check(&start, &checks, "start", false).await?
             {
                 journal.record(Event::Baseline { checks })?;
             }
-            bench.tidy(checks).await
+            bench.tidy(checks.len()).await
         });
     }
 
@@ -57,10 +58,11 @@ impl Judge {
     pub async fn check(
         &mut self,
         commit: &Oid,
+        checks: &[Check],
         rigour: Rigour,
         log: &str,
     ) -> Result<Option<Vec<CheckRun>>> {
-        if self.checks == 0 {
+        if checks.is_empty() {
             return Ok(Some(Vec::new()));
         }
         let commit = with_check_files(&self.workshop, commit)?;
@@ -78,9 +80,8 @@ impl Judge {
                 }
             },
         };
-        let runs = bench.check(&commit, log, rigour == Rigour::Clean).await?;
-        let checks = self.checks;
-        self.in_background(bench.tidy(checks));
+        let runs = bench.check(&commit, checks, log, rigour == Rigour::Clean).await?;
+        self.in_background(bench.tidy(checks.len()));
         Ok(runs)
     }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cache;
+mod features;
 mod guards;
 mod installer;
 mod judge;
@@ -9,6 +10,7 @@ mod services;
 mod setup;
 
 pub use cache::{CachedSetup, Unwanted};
+pub use features::Feature;
 pub use guards::{Guards, Review};
 pub use judge::{Judge, Rigour};
 pub use services::{Instances, Services};

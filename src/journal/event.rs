@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::ops::AddAssign;
-use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 use super::RunId;
+pub use super::oid::Oid;
+pub use super::start::{
+    AgentImage, Author, Brief, LeftOut, Lineage, Origin, ServiceImage, Start, Task,
+};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::{Access, Phase};
-use crate::config::toolchain::Toolchain;
 use crate::config::{Policy, Settings};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -60,10 +62,16 @@ pub enum Event {
     },
     /// The plan, stories or features, before the first iteration and after each that changed them.
     Progressed(Progress),
+    /// An index into the workflow's steps.
+    StepStarted {
+        step: usize,
+    },
     IterationStarted {
         iteration: u32,
         agent: String,
     },
+    /// A person is at the agent's terminal for this iteration.
+    Attended,
     Activity {
         kind: ActivityKind,
         text: String,
@@ -100,6 +108,10 @@ pub enum Event {
     /// The provider cut the iteration short. It does not count, and its work stays.
     IterationVoided,
     Judged(Verdict),
+    /// What a person made of the last iteration.
+    Reviewed(Decision),
+    /// The records before this one are another machine's. Their work stands, and their verdicts do not.
+    Imported,
     /// The checks on the last passing commit, on a clean copy.
     Verified {
         checks: Vec<CheckRun>,
@@ -110,146 +122,6 @@ pub enum Event {
     },
     /// Always last, until a resume.
     Ended(Ending),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Start {
-    pub version: u32,
-    #[serde(flatten)]
-    pub brief: Brief,
-    pub origin: Origin,
-}
-
-impl std::ops::Deref for Start {
-    type Target = Brief;
-
-    fn deref(&self) -> &Brief {
-        &self.brief
-    }
-}
-
-/// What a run is to do, and with what.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Brief {
-    pub run: RunId,
-    /// The top of the user's checkout.
-    pub repository: PathBuf,
-    /// Where commands run, relative to the top.
-    pub folder: PathBuf,
-    pub task: Task,
-    pub branch: String,
-    /// The first one starts, and its image also runs the checks.
-    pub agents: Vec<AgentImage>,
-    pub services: Vec<ServiceImage>,
-    pub metered: bool,
-    pub toolchain: Option<Toolchain>,
-    pub settings: Settings,
-    pub policy: Policy,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ServiceImage {
-    pub name: String,
-    pub image_id: String,
-    pub command: String,
-    pub folder: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Task {
-    pub title: String,
-    pub digest: String,
-    /// Read again each iteration.
-    pub file: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AgentImage {
-    pub agent: String,
-    pub image: String,
-    pub image_id: String,
-}
-
-/// The files that a run starts from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
-    pub head: Option<Oid>,
-    /// `head`, or a commit of the uncommitted changes on top of it.
-    pub commit: Oid,
-    pub tree: Oid,
-    /// `commit` as a checkout has it, if submodules, LFS or line ends make that differ.
-    pub dressed: Option<Oid>,
-    pub submodules: Vec<String>,
-    pub author: Author,
-    pub untracked: Vec<String>,
-    pub left_out: Vec<LeftOut>,
-    /// The user's ignore rules from outside the tree.
-    pub excludes: Vec<String>,
-    /// The tree of `--check-files`.
-    pub check_files: Option<Oid>,
-    /// The files for setup, where those of `commit` are an earlier agent's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setup_from: Option<Oid>,
-}
-
-impl Origin {
-    /// Setup has a network and its result is cached, so no agent's code may run in it.
-    pub fn setup_commit(&self) -> &Oid {
-        self.setup_from.as_ref().unwrap_or(&self.commit)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Author {
-    pub name: String,
-    pub email: String,
-    /// As git writes it: `+0100`.
-    pub zone: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LeftOut {
-    pub path: String,
-    pub reason: String,
-}
-
-/// The id of a git object.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Oid(String);
-
-impl Oid {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn to_bytes(&self) -> Vec<u8> {
-        (0..self.0.len())
-            .step_by(2)
-            .filter_map(|at| u8::from_str_radix(&self.0[at..at + 2], 16).ok())
-            .collect()
-    }
-
-    pub fn short(&self) -> &str {
-        &self.0[..8]
-    }
-}
-
-impl TryFrom<String> for Oid {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> anyhow::Result<Self> {
-        let valid =
-            [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        anyhow::ensure!(valid, "`{text}` is not a git object id");
-        Ok(Self(text))
-    }
-}
-
-impl fmt::Display for Oid {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -418,6 +290,10 @@ pub enum Guard {
     Size,
     Path,
     Submodule,
+    /// `ELN.md` may only grow.
+    Notebook,
+    /// One feature an iteration.
+    Pace,
 }
 
 /// Something in passing work that a person should look at.
@@ -459,6 +335,27 @@ pub struct Verdict {
     pub likeness: u8,
     /// The workspace after refused paths were put back.
     pub restored: Option<Oid>,
+    /// Items of the plan that were open and are gone, in this iteration or an earlier one.
+    #[serde(default)]
+    pub vanished: Vec<String>,
+    /// What the agent should hear about the plan.
+    #[serde(default)]
+    pub remarks: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// The files go back to how the iteration found them.
+    pub discard: bool,
+    /// For the next iteration.
+    pub note: Option<String>,
+}
+
+impl Verdict {
+    /// Work in the middle of a workflow's loop is neither checked nor failed.
+    pub fn is_pending(&self) -> bool {
+        self.passed.is_none() && self.refusals.is_empty() && self.checks.is_empty()
+    }
 }
 
 /// How much of a plan, of the stories or of the features is done.

@@ -63,6 +63,11 @@ impl RunFolder {
         Ok(Self { path: Self::root()?.join(id.as_str()), id })
     }
 
+    /// For an exported record, unpacked somewhere else.
+    pub fn at(path: &Path, id: RunId) -> Self {
+        Self { path: path.to_owned(), id }
+    }
+
     pub fn create(id: RunId) -> Result<(Self, RunLock)> {
         let folder = Self::of(id)?;
         DirBuilder::new().recursive(true).mode(0o700).create(folder.logs()).with_context(|| {
@@ -133,6 +138,15 @@ impl RunFolder {
 
     pub fn logs(&self) -> PathBuf {
         self.path.join("logs")
+    }
+
+    /// What the model was asked and what it answered.
+    pub fn exchanges(&self) -> PathBuf {
+        self.path.join("exchanges")
+    }
+
+    pub fn prompt(&self, iteration: u32) -> PathBuf {
+        self.logs().join(format!("{iteration}-prompt.md"))
     }
 
     /// The task's text as it was last read.

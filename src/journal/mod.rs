@@ -3,7 +3,10 @@
 mod clock;
 pub mod event;
 mod folder;
+mod oid;
+pub mod purpose;
 mod reader;
+mod start;
 mod state;
 mod writer;
 

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 
 use super::event::{
-    AgentEnd, Charge, CheckRun, Claim, Collection, Event, Flag, Guard, Landing, NetworkRefusal,
-    Oid, Outcome, Progress, Record, Start, Stop, Summary, Verdict, all_passed,
+    AgentEnd, Charge, CheckRun, Claim, Collection, Decision, Event, Flag, Guard, Landing,
+    NetworkRefusal, Oid, Outcome, Progress, Record, Start, Stop, Summary, Verdict, all_passed,
 };
+use super::purpose::{Check, Criteria, Step};
 use super::{Reader, RunFolder};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
@@ -35,6 +36,12 @@ pub struct RunState {
     pub workspace_site: Option<String>,
     pub baseline: Option<Vec<CheckRun>>,
     pub progress: Option<Progress>,
+    /// The index of the workflow's step, and where in `history` it began.
+    pub step: Option<(usize, usize)>,
+    /// How often that step's success criteria have failed.
+    pub criteria_failures: u32,
+    /// How often an agent was started. Unlike iterations, those that were voided count.
+    pub turns: u32,
     /// The judged iterations.
     pub history: Vec<Past>,
     /// Where the streaks of failures and stalls may begin in `history`.
@@ -54,6 +61,8 @@ pub struct RunState {
     /// The checks that `tip` passed on a clean copy. Only then may it land.
     pub tip_verified: Option<Vec<CheckRun>>,
     pub flags: BTreeSet<Flag>,
+    /// Items that were open in the plan, and are no longer in it.
+    pub vanished: Vec<String>,
     /// Checks that passed only on a retry.
     pub flaky: BTreeSet<String>,
     pub protected_refusals: BTreeMap<String, u32>,
@@ -65,6 +74,17 @@ pub struct RunState {
     pub landed: Option<Landing>,
     pub applied: Option<Oid>,
     pub ended: Option<Stop>,
+    /// What discarding the last iteration goes back to.
+    before_last: Option<Standing>,
+}
+
+#[derive(Clone, Debug)]
+struct Standing {
+    tip: Oid,
+    commits: u32,
+    tip_verified: Option<Vec<CheckRun>>,
+    flags: BTreeSet<Flag>,
+    vanished: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,6 +93,8 @@ pub struct Iteration {
     pub agent: Option<AgentEnd>,
     pub collection: Option<Collection>,
     pub verdict: Option<Verdict>,
+    pub is_attended: bool,
+    pub decision: Option<Decision>,
     pub refused_hosts: BTreeSet<(Endpoint, NetworkRefusal)>,
 }
 
@@ -105,6 +127,11 @@ impl RunState {
             workspace_site: None,
             baseline: None,
             progress: None,
+            step: None,
+            criteria_failures: 0,
+            turns: 0,
+            vanished: Vec::new(),
+            before_last: None,
             history: Vec::new(),
             streaks_from: 0,
             recent_messages: VecDeque::new(),
@@ -157,15 +184,29 @@ impl RunState {
                 }
                 (self.start.brief.settings, self.start.brief.policy) =
                     ((**settings).clone(), (**policy).clone());
-                self.settled = self.spent();
-                self.unanswered.clear();
+                self.settle();
                 (self.ended, self.waiting) = (None, None);
             }
             Event::Warning { text } => self.warnings.push(text.clone()),
             Event::WorkspaceFilled { site } => self.workspace_site = Some(site.clone()),
             Event::Baseline { checks } => self.baseline = Some(checks.clone()),
             Event::Progressed(progress) => self.progress = Some(*progress),
+            Event::StepStarted { step } => {
+                self.step = Some((*step, self.history.len()));
+                self.start_afresh();
+            }
+            Event::Attended => self.current.get_or_insert_default().is_attended = true,
+            Event::Reviewed(decision) => self.heed(decision),
+            Event::Imported => {
+                (self.tip, self.commits) = (self.start.origin.commit.clone(), 0);
+                (self.tip_verified, self.before_last, self.waiting) = (None, None, None);
+                self.flags.clear();
+                self.protected_refusals.clear();
+                self.settle();
+                self.start_afresh();
+            }
             Event::IterationStarted { iteration, .. } => {
+                self.turns += 1;
                 self.current = Some(Iteration { number: *iteration, ..Iteration::default() });
             }
             Event::ModelRequested { request, estimate } => {
@@ -211,8 +252,7 @@ impl RunState {
             Event::Ended(ending) => {
                 // Whoever resumes has seen why the run gave up, and wants another try.
                 if matches!(ending.stop.outcome, Outcome::Stuck | Outcome::Blocked) {
-                    self.streaks_from = self.history.len();
-                    self.withdraw_claim();
+                    self.start_afresh();
                 }
                 self.ended = Some(ending.stop.clone());
             }
@@ -237,6 +277,13 @@ impl RunState {
     }
 
     fn close_iteration(&mut self, verdict: &Verdict) {
+        self.before_last = Some(Standing {
+            tip: self.tip.clone(),
+            commits: self.commits,
+            tip_verified: self.tip_verified.clone(),
+            flags: self.flags.clone(),
+            vanished: std::mem::replace(&mut self.vanished, verdict.vanished.clone()),
+        });
         let mut iteration = self.current.take().unwrap_or_default();
         let end = iteration.agent.as_ref().map(|agent| agent.end);
         self.history.push(Past {
@@ -277,6 +324,36 @@ impl RunState {
         self.iteration_base = self.work.clone();
         iteration.verdict = Some(verdict.clone());
         self.last = Some(iteration);
+        self.criteria_failures += u32::from(self.failed_criteria().is_some());
+    }
+
+    fn heed(&mut self, decision: &Decision) {
+        // A note is for a next iteration, so there must be one.
+        if decision.discard || decision.note.is_some() {
+            self.withdraw_claim();
+        }
+        let Some(last) = &mut self.last else { return };
+        last.decision = Some(decision.clone());
+        if let (true, Some(before), Some(past), Some(verdict)) =
+            (decision.discard, self.before_last.take(), self.history.last(), &mut last.verdict)
+        {
+            (self.tip, self.commits, self.tip_verified) =
+                (before.tip, before.commits, before.tip_verified);
+            (self.flags, self.vanished) = (before.flags, before.vanished);
+            (self.work, self.iteration_base) = (past.before.clone(), past.before.clone());
+            verdict.passed = None;
+        }
+    }
+
+    fn settle(&mut self) {
+        self.settled = self.spent();
+        self.unanswered.clear();
+    }
+
+    /// What has gone wrong so far no longer counts toward giving up.
+    fn start_afresh(&mut self) {
+        (self.streaks_from, self.criteria_failures) = (self.history.len(), 0);
+        self.withdraw_claim();
     }
 
     fn withdraw_claim(&mut self) {
@@ -287,6 +364,39 @@ impl RunState {
 
     pub fn last_verdict(&self) -> Option<&Verdict> {
         self.last.as_ref()?.verdict.as_ref()
+    }
+
+    /// Whether the last iteration can still be discarded, and nobody has decided on it.
+    pub fn is_open_to_review(&self) -> bool {
+        let is_in_step = self.step.is_none_or(|(_, began)| began < self.history.len());
+        self.current.is_none()
+            && is_in_step
+            && self.before_last.is_some()
+            && self.last.as_ref().is_some_and(|last| last.decision.is_none())
+    }
+
+    pub fn step_index(&self) -> usize {
+        self.step.map_or(0, |(index, _)| index)
+    }
+
+    /// `None` outside a workflow.
+    pub fn current_step(&self) -> Option<&Step> {
+        self.start.purpose.steps().get(self.step_index())
+    }
+
+    pub fn is_at_last_step(&self) -> bool {
+        self.step_index() >= self.start.purpose.last_step()
+    }
+
+    /// The step's success criteria that the last iteration failed, with how.
+    pub fn failed_criteria(&self) -> Option<(&Criteria, &CheckRun)> {
+        let runs = &self.last_verdict()?.checks;
+        self.current_step()?.checks.iter().find_map(|check| {
+            let Check::Criteria(criteria) = check else { return None };
+            let run =
+                runs.iter().find(|run| run.command == check.title() && !run.end.is_success())?;
+            Some((criteria, run))
+        })
     }
 
     pub fn iterations(&self) -> u32 {
@@ -308,10 +418,12 @@ impl RunState {
         let work_is_tip = self.work == self.start.origin.commit
             || self.last_verdict().is_some_and(|verdict| verdict.passed.is_some())
                 && self.history.last().is_some_and(|past| past.after == self.work);
-        !tip_is_safe || !work_is_tip || self.current.is_some()
+        // A replay's work is its original's.
+        !self.start.is_replay() && (!tip_is_safe || !work_is_tip || self.current.is_some())
     }
 
     pub fn activity(&self) -> String {
+        let step = self.current_step().map(|step| format!("{}, ", step.name)).unwrap_or_default();
         match (&self.waiting, &self.current) {
             (Some((reason, until)), _) => {
                 format!(
@@ -320,16 +432,18 @@ impl RunState {
                 )
             }
             (None, Some(Iteration { number, agent: None, .. })) => {
-                format!("iteration {number}: the agent is working")
+                format!("{step}iteration {number}: the agent is working")
             }
-            (None, Some(Iteration { number, .. })) => format!("iteration {number}: checking"),
+            (None, Some(Iteration { number, .. })) => format!("{step}iteration {number}: checking"),
             (None, None) => "preparing the sandbox".into(),
         }
     }
 
     pub fn summary(&self, stop: &Stop) -> Summary {
         let spent = self.spent();
-        let has_passed = stop.outcome == Outcome::Complete && !self.start.settings.check.is_empty();
+        let has_passed = stop.outcome == Outcome::Complete
+            && self.start.is_checked()
+            && (self.tip_verified.is_some() || !self.start.is_replay());
         Summary {
             run: Some(self.start.run.clone()),
             outcome: stop.outcome,

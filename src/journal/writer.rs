@@ -31,11 +31,18 @@ struct Inner {
 }
 
 impl Journal {
-    pub fn create(folder: &RunFolder, start: Start, mut observer: Observer) -> Result<Self> {
+    /// `past` holds the records that the run takes over from another.
+    pub fn create(
+        folder: &RunFolder,
+        start: Start,
+        past: &[Record],
+        mut observer: Observer,
+    ) -> Result<Self> {
         let record = stamp(Event::Started(Box::new(start)), Duration::ZERO);
         // A journal never exists without its first line.
         let draft = folder.journal().with_extension("new");
-        fs_err::write(&draft, to_line(&record)?)?;
+        let lines = [&record].into_iter().chain(past).map(to_line).collect::<Result<Vec<_>>>()?;
+        fs_err::write(&draft, lines.concat())?;
         fs_err::rename(draft, folder.journal())?;
         observer(&record, &RunState::new(&record)?);
         Self::reopen(folder, observer)
@@ -118,6 +125,14 @@ impl Journal {
             tokio::time::sleep(rest.min(Duration::from_secs(1))).await;
         }
         Ok(())
+    }
+
+    /// Waiting for a person is not working time.
+    pub async fn off_the_clock<T>(&self, work: impl Future<Output = T>) -> T {
+        let pause = self.clock.pause();
+        let result = work.await;
+        pause.end();
+        result
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&RunState) -> T) -> T {

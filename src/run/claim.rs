@@ -1,11 +1,9 @@
 //! Reads the agent's signals. They come from its final message or from files, and nowhere else.
 
-use std::collections::HashSet;
-
 use crate::config::Settings;
-use crate::config::values::Until;
+use crate::config::until::Until;
 use crate::journal::event::Claim;
-use crate::text;
+use crate::text::{self, prose_lines};
 
 const DEFAULT_PROMISE: &str = "COMPLETE";
 pub const MARKER: &str = "- [x] TASK_COMPLETE";
@@ -18,8 +16,15 @@ pub fn promise_tag(settings: &Settings) -> String {
     }
 }
 
-/// `is_marked` says whether the prompt file has gained a marker.
-pub fn read(message: &str, is_marked: bool, settings: &Settings) -> Claim {
+/// What the files say.
+#[derive(Clone, Copy, Default)]
+pub struct Signs {
+    /// The prompt file has gained a marker.
+    pub is_marked: bool,
+    pub is_list_finished: bool,
+}
+
+pub fn read(message: &str, signs: Signs, settings: &Settings) -> Claim {
     let last =
         prose_lines(message).filter(|line| *line != Some("")).last().flatten().unwrap_or_default();
     if last.ends_with("</blocked>")
@@ -38,11 +43,12 @@ pub fn read(message: &str, is_marked: bool, settings: &Settings) -> Claim {
         last == promise_tag(settings) || Some(last) == settings.completion_promise.as_deref();
     let holds = |condition: &Until| match condition {
         Until::Promise => is_promised,
-        Until::Marker => is_marked,
+        Until::Marker => signs.is_marked,
+        Until::Plan(_) | Until::Prd(_) | Until::Bdd(_) => signs.is_list_finished,
         Until::Checks => true,
     };
     let is_done = if settings.until.is_empty() {
-        is_promised || is_marked
+        is_promised || signs.is_marked
     } else {
         settings.until.iter().all(holds)
     };
@@ -59,43 +65,16 @@ pub fn count_markers(prompt_file: &str) -> usize {
     prose_lines(prompt_file).flatten().filter(is_marker).count()
 }
 
-/// Each line, trimmed, or `None` for a line of a fenced code block.
-fn prose_lines(markdown: &str) -> impl Iterator<Item = Option<&str>> {
-    let mut open: Option<&str> = None;
-    markdown.lines().map(str::trim).map(move |line| {
-        let rest = line.trim_start_matches(if line.starts_with('~') { '~' } else { '`' });
-        let fence = &line[..line.len() - rest.len()];
-        match open {
-            Some(opening) if fence.starts_with(opening) && rest.is_empty() => open = None,
-            Some(_) => {}
-            None if fence.len() >= 3 && !rest.contains('`') => open = Some(fence),
-            None => return Some(line),
-        }
-        None
-    })
-}
-
-/// How like the closest of `others` a message is, in percent, by shared runs of three words.
-pub fn likeness<'a>(message: &str, others: impl IntoIterator<Item = &'a String>) -> u8 {
-    fn runs(text: &str) -> HashSet<Vec<&str>> {
-        let words: Vec<&str> = text.split_whitespace().collect();
-        words.windows(words.len().clamp(1, 3)).map(<[_]>::to_vec).collect()
-    }
-    let ours = runs(message);
-    let percent = |theirs: HashSet<_>| {
-        200 * ours.intersection(&theirs).count() / (ours.len() + theirs.len()).max(1)
-    };
-    others.into_iter().map(|other| percent(runs(other))).max().unwrap_or(0) as u8
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const TAG: &str = "<promise>COMPLETE</promise>";
 
+    const MARKED: Signs = Signs { is_marked: true, is_list_finished: false };
+
     fn claim(message: &str) -> Claim {
-        read(&message.replace("TAG", TAG), false, &Settings::default())
+        read(&message.replace("TAG", TAG), Signs::default(), &Settings::default())
     }
 
     #[test]
@@ -128,9 +107,9 @@ mod tests {
     fn a_promise_that_the_user_chose_also_counts_bare() {
         let settings =
             Settings { completion_promise: "SHIP IT".parse().ok(), ..Settings::default() };
-        assert_eq!(read("SHIP IT", false, &settings), Claim::Done);
-        assert_eq!(read("<promise>SHIP IT</promise>", false, &settings), Claim::Done);
-        assert_eq!(read(TAG, false, &settings), Claim::Unfinished);
+        assert_eq!(read("SHIP IT", Signs::default(), &settings), Claim::Done);
+        assert_eq!(read("<promise>SHIP IT</promise>", Signs::default(), &settings), Claim::Done);
+        assert_eq!(read(TAG, Signs::default(), &settings), Claim::Unfinished);
     }
 
     #[test]
@@ -138,10 +117,10 @@ mod tests {
         let settings =
             Settings { until: vec![Until::Promise, Until::Marker], ..Settings::default() };
         assert_eq!(
-            [read(TAG, false, &settings), read("", true, &settings)],
+            [read(TAG, Signs::default(), &settings), read("", MARKED, &settings)],
             [Claim::Unfinished, Claim::Unfinished]
         );
-        assert_eq!(read(TAG, true, &settings), Claim::Done);
+        assert_eq!(read(TAG, MARKED, &settings), Claim::Done);
     }
 
     #[test]
@@ -165,13 +144,5 @@ mod tests {
             ),
             0
         );
-    }
-
-    #[test]
-    fn likeness_forgives_a_changed_number_and_not_another_message() {
-        let words: String = (0..60).map(|n| format!("word{n} ")).collect();
-        assert!(likeness(&format!("{words} took 5s"), [&format!("{words} took 7s")]) >= 90);
-        assert_eq!(likeness("Fixed the parser today", [&words]), 0);
-        assert_eq!(likeness("", [&String::new()]), 0);
     }
 }

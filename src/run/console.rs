@@ -1,17 +1,34 @@
 //! Connects the user's own terminal to a command in a sandbox.
 
 use std::io::{self, IsTerminal, Write};
+use std::pin::pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use bstr::ByteSlice;
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::guest::protocol::{Command, Output, Window};
+use crate::guest::protocol::{Command, Exit, Output, Window};
 use crate::sandbox::Sandbox;
+use crate::supervisor::STOP_TIMEOUT;
 use crate::text::EscapeFilter;
 
-/// Returns the command's exit code. Without a terminal, it reads standard input as a script.
-pub async fn attach(sandbox: &Sandbox, mut command: Command) -> Result<i32> {
+/// Colours, a hidden cursor, reports of the mouse and the focus, bracketed paste, and the two
+/// extended keyboard modes.
+const RESET: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[<99u\x1b[>4m";
+const ENTER_OTHER_SCREEN: &[u8] = b"\x1b[?1049h";
+const LEAVE_OTHER_SCREEN: &[u8] = b"\x1b[?1049l";
+
+/// The terminal's settings from before raw mode, and whether it shows its other screen.
+static BORROWED: Mutex<Option<(Termios, bool)>> = Mutex::new(None);
+
+/// Stops the command when `stop` completes. Without a terminal, it reads standard input as a script.
+pub async fn attach(
+    sandbox: &Sandbox,
+    mut command: Command,
+    stop: impl Future<Output = ()>,
+) -> Result<Exit> {
     let is_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let _raw = is_terminal.then(RawMode::enter).transpose()?;
     command.terminal = is_terminal.then(window);
@@ -21,16 +38,44 @@ pub async fn attach(sandbox: &Sandbox, mut command: Command) -> Result<i32> {
     let (mut resizes, mut process) =
         (signal(SignalKind::window_change())?, sandbox.spawn(command, tokio::io::stdin()).await?);
     let mut filters = [EscapeFilter::default(), EscapeFilter::default()];
-    loop {
-        tokio::select! {
-            _ = resizes.recv(), if is_terminal => sandbox.resize(window()).await?,
-            output = process.next() => match output? {
-                Output::Stdout(bytes) => io::stdout().write_all(&filters[0].pass(&bytes)).and_then(|()| io::stdout().flush())?,
-                Output::Stderr(bytes) => io::stderr().write_all(&filters[1].pass(&bytes))?,
-                Output::Exit(exit) => return Ok(exit.code),
-            },
+    let mut converse = pin!(async {
+        loop {
+            tokio::select! {
+                _ = resizes.recv(), if is_terminal => sandbox.resize(window()).await?,
+                output = process.next() => match output? {
+                    Output::Stdout(bytes) => draw(&filters[0].pass(&bytes))?,
+                    Output::Stderr(bytes) => io::stderr().write_all(&filters[1].pass(&bytes))?,
+                    Output::Exit(exit) => return anyhow::Ok(exit),
+                },
+            }
         }
+    });
+    tokio::select! {
+        exit = &mut converse => exit,
+        () = stop => tokio::time::timeout(STOP_TIMEOUT, async { tokio::join!(converse, sandbox.stop()).0 }).await?,
     }
+}
+
+fn draw(bytes: &[u8]) -> io::Result<()> {
+    let (entered, left) = (bytes.rfind(ENTER_OTHER_SCREEN), bytes.rfind(LEAVE_OTHER_SCREEN));
+    if let Some((_, is_other)) = borrowed().as_mut().filter(|_| entered != left) {
+        *is_other = entered > left;
+    }
+    io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+}
+
+fn borrowed() -> MutexGuard<'static, Option<(Termios, bool)>> {
+    BORROWED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Also undoes what a program that was cut off leaves set.
+pub fn restore_terminal() {
+    let Some((before, is_other)) = borrowed().take() else { return };
+    let _ =
+        io::stdout().write_all(&[if is_other { LEAVE_OTHER_SCREEN } else { b"" }, RESET].concat());
+    let _ = io::stdout().flush();
+    // What was typed for the program, or answered to it, must not reach the user's shell.
+    let _ = termios::tcsetattr(io::stdin(), OptionalActions::Flush, &before);
 }
 
 fn window() -> Window {
@@ -41,7 +86,7 @@ fn window() -> Window {
     })
 }
 
-struct RawMode(Termios);
+struct RawMode;
 
 impl RawMode {
     fn enter() -> Result<Self> {
@@ -49,17 +94,13 @@ impl RawMode {
         let mut raw = before.clone();
         raw.make_raw();
         termios::tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
-        Ok(Self(before))
+        *borrowed() = Some((before, false));
+        Ok(Self)
     }
 }
 
 impl Drop for RawMode {
-    /// Also undoes what a program that was cut off leaves set: colours, a hidden cursor, mouse
-    /// reports and bracketed paste.
     fn drop(&mut self) {
-        let _ = io::stdout()
-            .write_all(b"\x1b[0m\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l");
-        let _ = io::stdout().flush();
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
+        restore_terminal();
     }
 }

@@ -70,7 +70,8 @@ pub fn account_for(agent: &Agent, settings: &Settings) -> Result<Option<Account>
     else {
         return Ok(None);
     };
-    let (variable, key) = provider.key().with_context(|| {
+    let no_key = settings.replies.is_some().then(|| (provider.key_variables[0], "".into()));
+    let (variable, key) = no_key.or_else(|| provider.key()).with_context(|| {
         let variable = provider.key_variables[0];
         let what = if settings.model_url.is_some() {
             "the server's key, or any text if it needs none"

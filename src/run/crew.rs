@@ -10,8 +10,7 @@ use super::credentials::{account_for, host_variable};
 use crate::agent::{self, Agent, Toolset};
 use crate::config::hosts::{Endpoint, HostPattern};
 use crate::config::{Policy, Settings};
-use crate::gateway::Upstream;
-use crate::gateway::model::{Budget, ModelDoor, Provider};
+use crate::gateway::model::{ModelDoor, Provider, Switchboard};
 use crate::journal::event::Brief;
 use crate::problem::Problem;
 use crate::sandbox::Fleet;
@@ -31,13 +30,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(
-        agent: Agent,
-        fleet: Fleet,
-        brief: &Brief,
-        budget: &Arc<Budget>,
-        upstream: &Arc<Upstream>,
-    ) -> Result<Self> {
+    pub fn new(agent: Agent, fleet: Fleet, brief: &Brief, board: &Switchboard) -> Result<Self> {
         let (settings, tools) = (&brief.settings, agent.toolset(&brief.policy)?);
         let account = account_for(&agent, settings)?;
         let mut env: Vec<_> =
@@ -57,13 +50,7 @@ impl Member {
         }
         env.extend(agent.manifest.env.clone());
         let door = account.map(|account| {
-            ModelDoor::new(
-                account,
-                tools.filter.clone(),
-                brief.agents.len() > 1,
-                budget.clone(),
-                upstream.clone(),
-            )
+            ModelDoor::new(account, tools.filter.clone(), brief.agents.len() > 1, board.clone())
         });
         Ok(Self {
             agent,
@@ -114,7 +101,7 @@ fn with_a_key(settings: &Settings) -> Result<Agent> {
         Provider::all().iter().map(|provider| provider.key_variables[0]).collect();
     let has_key = |agent: &Agent| match settings.direct_auth {
         Some(_) => direct_variable(agent, settings).is_some(),
-        None => provider(agent).and_then(Provider::key).is_some(),
+        None => settings.replies.is_some() || provider(agent).and_then(Provider::key).is_some(),
     };
     agents.into_iter().find(has_key).with_context(|| match &settings.direct_auth {
         Some(variable) => Problem::input(
@@ -203,6 +190,11 @@ pub fn direct_hosts(agents: &[Agent], settings: &Settings) -> Vec<HostPattern> {
 
 /// What the user should know of who is billed, and of what is given up.
 pub fn billing(agent: &Agent, settings: &Settings) -> Result<Option<String>> {
+    if settings.replies.is_some() {
+        return Ok(agent.manifest.api.map(|_| {
+            format!("{} is answered from a record, and no provider is called", agent.manifest.title)
+        }));
+    }
     Ok(account_for(agent, settings)?.map(|account| {
         let payee = settings
             .model_url

@@ -2,16 +2,20 @@
 
 use std::collections::HashSet;
 
+use super::workflow;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::Span;
 use crate::journal::event::{Claim, End, Guard, NetworkRefusal, Outcome, Stop};
+use crate::journal::purpose::Purpose;
 use crate::journal::{Oid, Past, RunState};
 use crate::text::{self, shell_word};
 
 /// Asked between iterations.
 pub fn stop(state: &RunState) -> Option<Stop> {
     (complete(state).or_else(|| blocked(state)))
+        .or_else(|| left_unfinished(state))
+        .or_else(|| workflow::out_of_retries(state))
         .or_else(|| failing(state))
         .or_else(|| limit(state))
         .or_else(|| stuck(state))
@@ -19,14 +23,27 @@ pub fn stop(state: &RunState) -> Option<Stop> {
 
 pub fn complete(state: &RunState) -> Option<Stop> {
     let verdict = state.last_verdict()?;
-    let is_complete =
-        verdict.claim == Claim::Done && verdict.passed.is_some() && state.tip_verified.is_some();
-    let reason =
-        match (state.start.settings.check.is_empty(), state.start.settings.checks_suffice()) {
-            (true, _) => "the agent says that it is done, and nothing was checked",
-            (false, true) => "the checks pass",
-            (false, false) => "the agent is done and the checks pass",
-        };
+    let is_complete = verdict.claim == Claim::Done
+        && verdict.passed.is_some()
+        && state.tip_verified.is_some()
+        && state.is_at_last_step();
+    let (start, is_attended) =
+        (&state.start, state.last.as_ref().is_some_and(|last| last.is_attended));
+    let done = match (&start.purpose, state.progress) {
+        _ if is_attended => "you left the session".into(),
+        (Purpose::Planning, _) => {
+            return is_complete.then(|| Stop::new(Outcome::Complete, "the plan is written"));
+        }
+        (Purpose::Workflow(_), _) => "the last step is done".into(),
+        _ if start.settings.checks_suffice() => {
+            return is_complete.then(|| Stop::new(Outcome::Complete, "the checks pass"));
+        }
+        (_, Some(progress)) => format!("{progress} are done"),
+        _ if start.is_checked() => "the agent is done".into(),
+        _ => "the agent says that it is done".into(),
+    };
+    let reason = done
+        + if start.is_checked() { " and the checks pass" } else { ", and nothing was checked" };
     is_complete.then(|| Stop::new(Outcome::Complete, reason))
 }
 
@@ -53,6 +70,20 @@ fn blocked(state: &RunState) -> Option<Stop> {
         "see to that, then resume"
     };
     Some(Stop::new(Outcome::Blocked, reason).hint(hint))
+}
+
+/// Nobody would expect the agent to go on alone after they have left it.
+fn left_unfinished(state: &RunState) -> Option<Stop> {
+    state
+        .last
+        .as_ref()
+        .filter(|last| last.is_attended && state.history.len() > state.streaks_from)?;
+    let hint = "go back in with --interactive, or resume without it to let the agent go on alone";
+    Some(
+        Stop::new(Outcome::Blocked, "the session's work did not pass")
+            .hint(hint)
+            .resume_with("--interactive"),
+    )
 }
 
 fn unprotect_pattern(path: &str) -> String {

@@ -60,6 +60,7 @@ impl Desk {
     pub async fn fresh_sandbox(&mut self, head: &Oid, forget: &[String]) -> Result<Sandbox> {
         self.used = None;
         let sandbox = self.warm.take().await?;
+        self.mirror.hide_notebook(&sandbox).await?;
         if !forget.is_empty() {
             let paths = forget.iter().map(|path| BString::from(&**path)).collect();
             sandbox.write((Root::Home, paths), 0, |_| Ok(())).await?;

@@ -184,6 +184,8 @@ async fn try_sandbox(
         toolchain: None,
         settings,
         policy,
+        purpose: Default::default(),
+        lineage: None,
     };
     let warning = Stage::build(rig, &brief, &[agent], None).await.map(|stage| stage.warning);
     rig.clean_up(&folder.id).await?;

@@ -16,6 +16,7 @@ use crate::journal::Oid;
 use crate::text;
 use crate::workspace::Repository;
 
+const PYTHON: &str = "python";
 const MAX_FILE_BYTES: u64 = 32 << 20;
 /// The files in which a git dependency is written down.
 const LOCKFILES: [&str; 7] = [
@@ -47,6 +48,11 @@ impl ProjectView<'_> {
             }
             None => Some(text::read_file(&top.join(path), MAX_FILE_BYTES).unwrap_or_default()),
         }
+    }
+
+    /// `path` is from the repository's top.
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.in_folder(Path::new(""), path).is_some()
     }
 
     /// A monorepo keeps its lockfile and its version pins above the package.
@@ -82,7 +88,21 @@ pub fn guess(stack: &mut Stack, policy: &Policy, project: &ProjectView) -> Resul
             overall.or(nearest)
         }
     };
-    let Some(profile) = profile else { return Ok(Guess::default()) };
+    let uses_behave = stack.settings.features().is_some() && stack.settings.bdd_runner.is_none();
+    let is_new = profile.is_none() && uses_behave && stack.settings.toolchain.is_none();
+    let profile = if is_new { Some(Profile::named(PYTHON)?) } else { profile };
+    let Some(mut profile) = profile else { return Ok(Guess::default()) };
+    if uses_behave && profile.name == PYTHON {
+        profile.setup.iter_mut().for_each(|setup| {
+            *setup += "command -v behave >/dev/null || python3 -m pip install --quiet behave\n"
+        });
+    }
+    // The scenarios may be the only tests, and pytest exits 5 when it finds none.
+    if let Some(check) =
+        profile.check.as_mut().filter(|check| uses_behave && check.ends_with("pytest"))
+    {
+        *check += " || [ $? = 5 ]";
+    }
     let (origin, mut chosen) = (format!("toolchain {}", profile.name), Vec::new());
     let (settings, origins) = (&mut stack.settings, &mut stack.origins);
 
@@ -117,7 +137,11 @@ pub fn guess(stack: &mut Stack, policy: &Policy, project: &ProjectView) -> Resul
         profile.title,
         chosen.iter().map(|choice| format!(", {choice}")).collect::<String>()
     );
+    let program = profile.check.as_deref().and_then(|check| check.split(' ').next());
+    let is_used =
+        program.is_some_and(|program| settings.check.iter().any(|check| check.contains(program)));
     let toolchain = Toolchain {
+        rehearsal: profile.rehearsal.clone().filter(|_| is_used),
         setup: setup.map(|setup| format!("{guard}set -e\n{setup}")),
         probe: check.map(|_| profile.probe.clone()).filter(|probe| !probe.is_empty()),
         environment: if can_install { profile.environment } else { String::new() },

@@ -49,6 +49,7 @@ impl Halt {
             tokio::task::spawn_blocking(announce);
             // A closing terminal sends its signal more than once.
             tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }
+            super::console::restore_terminal();
             std::process::exit(Outcome::Interrupted.exit_code().into());
         });
         Ok(halt)

@@ -1,12 +1,13 @@
 //! Settles which images a new run uses. It keeps those very ones until it ends.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
 
 use super::crew;
 use super::plan::Plan;
 use crate::agent::Agent;
 use crate::config::Settings;
-use crate::image::{AGENT_LABEL, Base, Bundle, Images, PLAIN, Source};
+use crate::image::{AGENT_LABEL, Base, Bundle, Image, Images, PLAIN, Source};
 use crate::journal::event::{AgentImage, ServiceImage};
 use crate::problem::Problem;
 use crate::text::shell_word;
@@ -18,8 +19,17 @@ pub async fn for_agents(
     agents: &mut Vec<Agent>,
 ) -> Result<Vec<AgentImage>> {
     let settings = plan.settings();
+    let known = plan.known_images.iter().map(|image| images.docker.inspect_image(&image.image_id));
+    let has_known = try_join_all(known).await?.iter().all(Option::is_some);
+    if has_known && !agents.is_empty() && plan.known_images.len() == agents.len() {
+        let name = |(agent, image): (&Agent, &AgentImage)| AgentImage {
+            agent: agent.name.clone(),
+            ..image.clone()
+        };
+        return Ok(agents.iter().zip(&plan.known_images).map(name).collect());
+    }
     if agents.is_empty() {
-        let image = images.ensure(&source(settings, None, true)?).await?;
+        let image = ensure(images, &source(settings, None, true)?, settings).await?;
         let name = image.info.labels.get(AGENT_LABEL).with_context(|| {
             Problem::input(
                 format!("the image {} does not say which agent it holds", image.name),
@@ -31,7 +41,8 @@ pub async fn for_agents(
     }
     let mut found = Vec::new();
     for agent in &*agents {
-        let image = images.ensure(&source(settings, Some(agent), found.is_empty())?).await?;
+        let image =
+            ensure(images, &source(settings, Some(agent), found.is_empty())?, settings).await?;
         found.push(AgentImage {
             agent: agent.name.clone(),
             image: image.name,
@@ -44,13 +55,40 @@ pub async fn for_agents(
 pub async fn for_services(images: &Images<'_>, settings: &Settings) -> Result<Vec<ServiceImage>> {
     let mut found = Vec::new();
     for (name, service) in &settings.services {
-        let info = images.ensure(&Source::Reference(service.image.to_string())).await?.info;
+        let info =
+            ensure(images, &Source::Reference(service.image.to_string()), settings).await?.info;
         let own = || info.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
         let command = service.command.as_deref().map_or_else(own, str::to_owned);
         let folder = if info.folder.is_empty() { "/".into() } else { info.folder };
         found.push(ServiceImage { name: name.clone(), image_id: info.id, command, folder });
     }
     Ok(found)
+}
+
+async fn ensure(images: &Images<'_>, source: &Source, settings: &Settings) -> Result<Image> {
+    let loose = match source {
+        Source::Reference(reference) => {
+            (!is_pinned(reference)).then(|| format!("{reference} is not pinned"))
+        }
+        Source::Layered { bundle, .. } => {
+            Some(format!("the image for {} would be built here", bundle.name))
+        }
+    };
+    if let Some(loose) = loose.filter(|_| settings.locked) {
+        bail!(Problem::input(
+            format!("{loose}, which --locked refuses"),
+            "name it as NAME@sha256:DIGEST or by its whole id, which `docker image inspect` shows"
+        ));
+    }
+    images.ensure(source).await
+}
+
+/// By its digest, or by its whole id. Part of an id could also be a name.
+pub fn is_pinned(reference: &str) -> bool {
+    let (name, digest) = reference.rsplit_once("sha256:").unwrap_or(("", reference));
+    (name.is_empty() || name.ends_with('@'))
+        && digest.len() == 64
+        && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// `--image` is for the first agent, or for all if it is one of the user's own.

@@ -2,30 +2,33 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::attended::Attendance;
 use super::crew::{self, Member};
 use super::desk::Desk;
 use super::halt::Halt;
-use super::plan::{self, Plan};
+use super::plan::Plan;
+use super::record::Recording;
 use super::rig::Rig;
 use super::session::Session;
 use super::stage::{Stage, surviving_site};
 use super::sweep::sweep;
-use super::{images, task};
+use super::validate::validate;
+use super::{images, origin, outlets, task};
 use crate::agent::Agent;
 use crate::config::Settings;
 use crate::config::layers::{Layer, Stack};
 use crate::gate::{Guards, Judge, Rigour};
-use crate::gateway::model::{Budget, Prices};
-
-use crate::journal::event::{Brief, Ending, FORMAT_VERSION, Origin, Outcome, Start, Stop};
-use crate::journal::{Event, Journal, Observer, RunFolder, RunId, RunLock, RunState};
+use crate::gateway::model::{Budget, Player, Prices, Recorder, Switchboard};
+use crate::journal::event::{Brief, Ending, FORMAT_VERSION, Outcome, Start, Stop};
+use crate::journal::purpose::{Check, Purpose};
+use crate::journal::{Event, Journal, Observer, Reader, RunFolder, RunId, RunLock};
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
 use crate::text::secrets::Known;
-use crate::workspace::{Includes, Repository, Snapshot, Store};
+use crate::workspace::{Repository, Store};
 
 /// A run that has ended, and is still locked.
 pub struct Finished {
@@ -40,6 +43,7 @@ pub struct Launcher {
     progress: Box<dyn Fn(Progress) + Sync>,
     /// The caller's own credentials, which are guarded like a provider's key.
     secrets: Known,
+    pub attendance: Attendance,
 }
 
 impl Launcher {
@@ -53,7 +57,7 @@ impl Launcher {
 
     /// For one of several runs in a process, each with a halt of its own.
     pub fn under(halt: Halt, progress: impl Fn(Progress) + Sync + 'static, secrets: Known) -> Self {
-        Self { halt, progress: Box::new(progress), secrets }
+        Self { halt, progress: Box::new(progress), secrets, attendance: Attendance::Alone }
     }
 
     /// Gets the images, and fails where `start` would before it begins. Returns the bytes of memory
@@ -72,23 +76,29 @@ impl Launcher {
         let (folder, lock) = RunFolder::create(brief.run.clone())?;
         let begin = async {
             let (origin, stage) = tokio::join!(
-                snapshot(&plan, &rig, &folder),
+                origin::of(&plan, &rig, &folder),
                 Stage::build(&rig, &brief, &agents, None)
             );
-            let (origin, stage) = (origin?, stage?);
+            let (start, stage) =
+                (Start { version: FORMAT_VERSION, brief: brief.clone(), origin: origin? }, stage?);
+            let past = origin::settle_in(&plan, &start, &folder)?;
             task::store(&folder, &rig.credentials.keys.redact_text(&plan.task.text))?;
-            Ok((
-                Journal::create(
-                    &folder,
-                    Start { version: FORMAT_VERSION, brief: brief.clone(), origin },
-                    observer,
-                )?,
-                stage,
-            ))
+            let journal = Journal::create(
+                &folder,
+                start,
+                &past,
+                outlets::with_events(observer, plan.settings())?,
+            )?;
+            Ok((journal, stage))
         };
         match self.halt.unless(begin).await {
             Ok(Some((journal, stage))) => {
-                let work = self.work(&rig, &journal, &folder, (agents, prices), stage);
+                let original = plan
+                    .record
+                    .as_ref()
+                    .filter(|_| brief.is_replay())
+                    .map(|(_, recording)| &**recording);
+                let work = self.work(&rig, (&journal, &folder), (agents, prices), stage, original);
                 self.conclude(&rig, &journal, (&folder, lock), work).await.map(Some)
             }
             not_begun => {
@@ -100,12 +110,13 @@ impl Launcher {
     }
 
     /// Settles all that a run needs, cheapest first, without creating anything but images.
-    async fn brief(&self, plan: &Plan) -> Result<(Rig, Brief, Vec<Agent>)> {
+    pub(super) async fn brief(&self, plan: &Plan) -> Result<(Rig, Brief, Vec<Agent>)> {
         let (settings, run) = (plan.settings(), RunId::generate());
         let branch = settings.branch.as_deref().map_or(format!("ralphbox/{run}"), str::to_owned);
         plan.repository.ensure_branch_is_free(&branch)?;
         let mut agents = crew::chosen(settings)?;
         crew::vet(&agents, settings, &plan.policy)?;
+        self.vet_attendance(&agents, &plan.purpose)?;
         let rig = Rig::guarding(settings, &self.secrets).await?;
         let images = rig.images(settings, &*self.progress);
         let brief = Brief {
@@ -116,14 +127,36 @@ impl Launcher {
             branch,
             agents: images::for_agents(&images, plan, &mut agents).await?,
             services: images::for_services(&images, settings).await?,
-            metered: agents.iter().all(|agent| {
-                agent.manifest.api.is_some() && crew::direct_variable(agent, settings).is_none()
-            }),
+            metered: settings.replies.is_none()
+                && agents.iter().all(|agent| {
+                    agent.manifest.api.is_some() && crew::direct_variable(agent, settings).is_none()
+                }),
             toolchain: plan.guess.toolchain.clone(),
             settings: settings.clone(),
             policy: plan.policy.clone(),
+            purpose: serde_json::from_str(
+                &rig.credentials.keys.redact_text(&serde_json::to_string(&plan.purpose)?),
+            )?,
+            lineage: plan.record.as_ref().map(|(lineage, _)| lineage.clone()),
         };
         Ok((rig, brief, agents))
+    }
+
+    fn vet_attendance(&self, agents: &[Agent], purpose: &Purpose) -> Result<()> {
+        if !self.attendance.is_interactive() {
+            return Ok(());
+        }
+        let refuse = |message: String| {
+            Problem::input(message, "use --review to take part between iterations")
+        };
+        ensure!(purpose.steps().is_empty(), refuse("a workflow cannot be interactive".into()));
+        match agents.iter().find(|agent| !agent.manifest.interactive) {
+            Some(agent) => bail!(refuse(format!(
+                "ralphbox cannot open the terminal interface of {}",
+                agent.manifest.title
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// `changes` holds the flags that `resume` was given.
@@ -134,24 +167,35 @@ impl Launcher {
         observer: Observer,
     ) -> Result<Finished> {
         let lock = folder.lock()?;
-        let journal = Journal::reopen(&folder, observer)?;
-        let state = journal.read(RunState::clone);
+        let state = Reader::open(&folder)?.fold()?;
         if let Some(stop) = state.ended.clone().filter(|stop| stop.outcome == Outcome::Complete) {
             // A crash may have come between the ending and the cleaning up.
             if let Ok(rig) = Rig::new(&Settings::default()).await {
                 rig.clean_up(&folder.id).await?;
             }
-            return Ok(Finished { folder, journal, stop, _lock: lock });
+            return Ok(Finished {
+                journal: Journal::reopen(&folder, observer)?,
+                folder,
+                stop,
+                _lock: lock,
+            });
         }
+        let is_replay = Problem::input(
+            format!("run {} is a replay, which never goes on with a live model", folder.id),
+            "replay the record again, or resume the record itself",
+        );
+        ensure!(!state.start.is_replay(), is_replay);
         let mut brief = state.start.brief.clone();
         let mut stack = Stack { settings: brief.settings, ..Stack::default() };
         stack.push(changes)?;
         brief.settings = stack.settings;
-        plan::validate(&brief.settings)?;
+        validate(&brief.settings, &brief.purpose)?;
         brief.policy.adjust(&brief.settings);
         let agents = crew::recorded(&brief)?;
         crew::vet(&agents, &brief.settings, &brief.policy)?;
+        self.vet_attendance(&agents, &brief.purpose)?;
         let (prices, rig) = (Prices::load()?, Rig::guarding(&brief.settings, &self.secrets).await?);
+        let journal = Journal::reopen(&folder, outlets::with_events(observer, &brief.settings)?)?;
 
         let _ = std::fs::remove_file(folder.stop_request());
         // Nothing of an earlier process may still be writing to the workspace.
@@ -167,7 +211,7 @@ impl Launcher {
                     .notice("The agent's volumes are gone, and are rebuilt from the run store")?;
             }
             let stage = Stage::build(&rig, &brief, &agents, survivor).await?;
-            self.work(&rig, &journal, &folder, (agents, prices), stage).await
+            self.work(&rig, (&journal, &folder), (agents, prices), stage, None).await
         };
         self.conclude(&rig, &journal, (&folder, lock), work).await
     }
@@ -182,20 +226,23 @@ impl Launcher {
                 rig.workshop(journal, (folder, Store::open(folder)), fleet, &self.halt, Vec::new())
                     .await?,
             );
-            let checks = judge.check(&tip, Rigour::Clean, "partial").await?;
+            let checks = judge
+                .check(&tip, &Check::of_run(&start.settings), Rigour::Clean, "partial")
+                .await?;
             checks.map_or(Ok(()), |checks| journal.record(Event::Verified { checks }))
         };
         let result = verify.await;
         result.and(rig.clean_up(&folder.id).await)
     }
 
+    /// With an `original`, the loop takes the turns that it took.
     async fn work(
         &self,
         rig: &Rig,
-        journal: &Journal,
-        folder: &RunFolder,
+        (journal, folder): (&Journal, &RunFolder),
         (agents, prices): (Vec<Agent>, Prices),
         stage: Stage,
+        original: Option<&Recording>,
     ) -> Result<Stop> {
         let start = journal.read(|state| state.start.clone());
         let repository = Repository::of_run(&start)?;
@@ -224,18 +271,34 @@ impl Launcher {
             return Ok(self.halt.reason().expect("it has halted"));
         };
 
-        let budget = Arc::new(Budget::new(journal.clone(), prices));
+        let board = Switchboard {
+            budget: Arc::new(Budget::new(journal.clone(), prices)),
+            upstream: rig.upstream.clone(),
+            recorder: Recorder::new(
+                folder.exchanges(),
+                rig.credentials.hidden.clone(),
+                journal.clone(),
+            ),
+            player: start.settings.replies.clone().map(Player::new),
+        };
         let crew = agents
             .into_iter()
             .zip(stage.fleets)
-            .map(|(agent, fleet)| Member::new(agent, fleet, &start, &budget, &rig.upstream));
+            .map(|(agent, fleet)| Member::new(agent, fleet, &start, &board));
         let mut session = Session {
             crew: crew.collect::<Result<_>>()?,
             on_duty: 0,
+            attendance: self.attendance.clone(),
+            player: board.player.clone(),
             tip_is_marked: None,
             desk: Desk::open(stage.volumes, &workshop).await?,
             services,
-            guards: Guards::new(&start, workshop.material.clone(), rig.credentials.keys.clone())?,
+            guards: Guards::new(
+                &start,
+                workshop.material.clone(),
+                rig.credentials.keys.clone(),
+                self.attendance.is_interactive(),
+            )?,
             judge: Judge::new(workshop.clone()),
             journal: journal.clone(),
             folder: folder.clone(),
@@ -246,7 +309,10 @@ impl Launcher {
             repository,
             start,
         };
-        let stop = session.drive().await;
+        let stop = match original {
+            Some(original) => session.retrace(original).await,
+            None => session.drive().await,
+        };
         let (tip, work) = journal.read(|state| (state.tip.clone(), state.work.clone()));
         let kept = session.store.keep("passing", &tip).and(session.store.keep("work", &work));
         stop.and_then(|stop| kept.map(|()| stop))
@@ -272,12 +338,20 @@ impl Launcher {
         let _ = watch.await;
         let summary = journal.read(|state| state.summary(&stop));
         // On a full disk the run reads as killed, and resumes like one.
-        let recorded = journal.record(Event::Ended(Ending { stop: stop.clone(), summary }));
+        let recorded =
+            journal.record(Event::Ended(Ending { stop: stop.clone(), summary: summary.clone() }));
         for error in [recorded, rig.clean_up(&folder.id).await, leftovers.await?.map(drop)]
             .into_iter()
             .filter_map(Result::err)
         {
             tracing::warn!("after the run: {error:#}");
+        }
+        if let Some(command) = journal.read(|state| state.start.settings.notify.clone())
+            && let Err(error) = outlets::notify(&command, &summary).await
+        {
+            (self.progress)(Progress::Step(&format!(
+                "warning: the notify command failed: {error:#}"
+            )));
         }
         Ok(Finished { folder: folder.clone(), journal: journal.clone(), stop, _lock: lock })
     }
@@ -292,33 +366,4 @@ fn warnings(brief: &Brief, repository: &Repository) -> Result<Vec<String>> {
     });
     let unsigned = repository.signs_commits()?.then(|| "the result's commits are not signed; `ralphbox apply` lets you commit the work yourself".into());
     Ok(direct.into_iter().chain(unsigned).collect())
-}
-
-async fn snapshot(plan: &Plan, rig: &Rig, folder: &RunFolder) -> Result<Origin> {
-    let (repository, folder, keys) =
-        (plan.repository.clone(), folder.clone(), rig.credentials.keys.clone());
-    let (from, policy, settings, ignores) = (
-        plan.from.clone(),
-        plan.policy.clone(),
-        plan.settings().clone(),
-        plan.guess.ignores.clone(),
-    );
-    let setup_from = plan.setup_from.clone();
-    let take = move || {
-        let includes = &Includes::read(&settings.include, &repository, &keys)?;
-        let check_files = settings.check_files.as_deref();
-        let snapshot = Snapshot {
-            repository: &repository,
-            run: &folder.id,
-            from,
-            setup_from,
-            check_files,
-            includes,
-            ignores,
-            policy: &policy,
-            keys: &keys,
-        };
-        snapshot.take(&Store::create(&folder, &repository)?)
-    };
-    rig.chores.spawn_blocking(take).await?
 }

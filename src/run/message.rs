@@ -1,6 +1,8 @@
 //! The commit message of a passing iteration.
 
+use super::checklist::Item;
 use crate::journal::event::Start;
+use crate::journal::purpose::Check;
 use crate::text::{self, defuse_for_forge, defuse_line, secrets};
 use crate::workspace::FileStat;
 
@@ -12,14 +14,16 @@ const MAX_LISTED_FILES: usize = 40;
 /// pass for trailers.
 pub fn compose(
     start: &Start,
-    iteration: u32,
+    (iteration, step): (u32, usize),
     agent: usize,
     files: &[FileStat],
+    ticked: &[Item],
     agents_message: &str,
 ) -> String {
     let is_signal = |line: &str| {
         line.contains("<promise>")
             || line.contains("<blocked>")
+            || line.contains("COMPLETION_STATUS")
             || Some(line.trim()) == start.settings.completion_promise.as_deref()
     };
     let has_secret = secrets::find(agents_message.as_bytes()).next().is_some();
@@ -29,7 +33,7 @@ pub fn compose(
         .flat_map(|line| [line, "\n"])
         .collect();
     let mut lines = words.trim().lines().peekable();
-    let subject = lines.peek().and_then(|line| as_subject(line));
+    let subject = lines.peek().filter(|_| ticked.is_empty()).and_then(|line| as_subject(line));
     if subject
         .as_ref()
         .zip(lines.peek())
@@ -53,7 +57,18 @@ pub fn compose(
             .checked_sub(MAX_LISTED_FILES + 1)
             .map(|more| format!("  and {} more\n", more + 1)),
     );
-    let paragraphs = [subject.unwrap_or_else(|| describe(files)) + "\n", listing, quoted];
+    let names: Vec<String> = ticked.iter().map(|item| defuse_line(&item.name)).collect();
+    let subject = subject.or_else(|| name_items(&names)).unwrap_or_else(|| describe(files));
+    let unnamed = names
+        .iter()
+        .filter(|_| !names.iter().all(|name| subject.contains(name)))
+        .take(MAX_LISTED_FILES);
+    let paragraphs = [
+        subject.clone() + "\n",
+        unnamed.map(|name| format!("- [x] {name}\n")).collect(),
+        listing,
+        quoted,
+    ];
     let body = paragraphs
         .into_iter()
         .filter(|paragraph| !paragraph.is_empty())
@@ -64,13 +79,45 @@ pub fn compose(
     let mut trailers = vec![
         format!("Ralphbox-Run: {}", start.run),
         format!("Ralphbox-Iteration: {iteration}"),
-        format!("Ralphbox-Image: {} ({})", image.image, image.image_id),
+        format!("Ralphbox-Image: {} ({})", defuse_line(&image.image), image.image_id),
     ];
     trailers.extend(
-        start.settings.check.iter().map(|check| format!("Ralphbox-Check: {}", defuse_line(check))),
+        start
+            .purpose
+            .steps()
+            .get(step)
+            .map(|step| format!("Ralphbox-Step: {}", defuse_line(&step.name))),
     );
-    trailers.extend(start.settings.check.is_empty().then(|| "Ralphbox-Unchecked: true".into()));
+    let checks = start.checks_at(step);
+    // `verify` runs what the first kind names, so that must be the very command.
+    trailers.extend(checks.iter().map(|check| match check {
+        Check::Shell(command) if defuse_line(command) == *command => {
+            format!("Ralphbox-Check: {command}")
+        }
+        other => format!("Ralphbox-Also-Checked: {}", defuse_line(&other.title())),
+    }));
+    trailers.extend(checks.is_empty().then(|| "Ralphbox-Unchecked: true".into()));
     format!("{}\n{}\n", defuse_for_forge(&body), trailers.join("\n"))
+}
+
+fn name_items(names: &[String]) -> Option<String> {
+    let (first, all) = (names.first()?, names.join("; "));
+    let more = match names.len() - 1 {
+        0 => String::new(),
+        more => format!(" (and {})", text::count(more, "more item")),
+    };
+    let subject = match all.chars().count() <= MAX_SUBJECT_CHARS {
+        true => all,
+        false => text::clip(first, MAX_SUBJECT_CHARS - more.len()) + &more,
+    };
+    // Git takes `#` for a comment and `fixup!` for an order.
+    let is_plain =
+        subject.starts_with(char::is_alphanumeric) && !subject.split(' ').next()?.ends_with('!');
+    Some(if is_plain {
+        subject
+    } else {
+        text::clip(format!("Finish {subject}").trim_end(), MAX_SUBJECT_CHARS)
+    })
 }
 
 /// The line's first sentence, if it is fit for a subject. "Done." is not.

@@ -1,22 +1,32 @@
 //! What the agent is told: the task, what became of its last attempt, and the loop's rules.
 
-use std::fmt::Write;
-
 use super::claim::{MARKER, promise_tag};
-use super::decide::{Circling, circling};
 use super::untrusted;
-use crate::config::policy::{Phase, Reach};
-use crate::config::values::Until;
+use crate::config::policy::Reach;
+use crate::config::until::{NOTEBOOK_FILE, REQUIREMENTS_FILE, Until};
 use crate::config::{Policy, Settings};
-use crate::journal::RunState;
-use crate::journal::event::{CheckRun, Claim, Guard};
-use crate::text;
+use crate::journal::purpose::{Check, Purpose, Step};
+
+pub const WORK_ON_PLAN: &str = include_str!("prompts/plan.md");
+pub const WORK_ON_STORIES: &str = include_str!("prompts/prd.md");
+pub const WRITE_PLAN: &str = include_str!("prompts/planning.md");
+const BDD_METHOD: &str = include_str!("prompts/bdd.md");
+
+/// A built-in prompt, for the list of work at this path.
+pub fn built_in(prompt: &str, path: &str) -> String {
+    prompt.replace("{FILE}", path)
+}
 
 pub struct Prompt<'a> {
     pub task: &'a str,
     pub settings: &'a Settings,
     pub policy: &'a Policy,
+    pub purpose: &'a Purpose,
+    pub step: usize,
     pub iteration: u32,
+    /// A person is at the agent's terminal.
+    pub is_attended: bool,
+    pub requirements_changed: bool,
     /// The prompt file, as the agent sees it.
     pub marker_file: Option<&'a str>,
     pub feedback: &'a str,
@@ -36,19 +46,39 @@ impl Prompt<'_> {
         let gap = if task.ends_with('\n') { "\n" } else { "\n\n" };
         format!(
             "{task}{gap}---\n\n# From ralphbox\n\nThis is iteration {} of at most {}. Files carry over between iterations, and \
-             `git log` shows the work that has passed so far.\n\n{}## Rules\n\n{}",
+             `git log` shows the work that has passed so far.\n\n{}{}## Rules\n\n{}",
             self.iteration,
             self.settings.max_iterations,
+            self.method(),
             self.feedback,
             self.rules().iter().map(|rule| format!("- {rule}\n")).collect::<String>(),
         )
     }
 
+    fn method(&self) -> String {
+        let Some(features) = self.settings.features() else { return String::new() };
+        let change = format!(
+            "**{REQUIREMENTS_FILE} has changed since the features were written.** Compare them line by line, and begin with \
+             step 1.\n\n"
+        );
+        built_in(BDD_METHOD, features) + "\n" + if self.requirements_changed { &change } else { "" }
+    }
+
     fn rules(&self) -> Vec<String> {
-        let (settings, mut rules) = (self.settings, Vec::new());
-        if !settings.check.is_empty() {
-            let checks: Vec<String> =
-                settings.check.iter().map(|check| format!("`{check}`")).collect();
+        let (settings, step, mut rules) =
+            (self.settings, self.purpose.steps().get(self.step), Vec::new());
+        let shared =
+            if self.step < self.purpose.last_step() { Vec::new() } else { Check::of_run(settings) };
+        let own = step.iter().flat_map(|step| &step.checks).filter(|check| !shared.contains(check));
+        let checks: Vec<String> = own
+            .chain(&shared)
+            .map(|check| {
+                check
+                    .command()
+                    .map_or(format!("the {}", check.title()), |command| format!("`{command}`"))
+            })
+            .collect();
+        if !checks.is_empty() {
             rules.push(format!(
                 "When you finish, your files (without ignored ones) are checked elsewhere with: {}. Work is kept only if that \
                  passes. Do not weaken the checks or the tests.",
@@ -68,113 +98,61 @@ impl Prompt<'_> {
         if self.policy.network.agent == Reach::None {
             rules.push("No package can be installed. If the work needs a new dependency, you are blocked: name it.".into());
         }
-        if settings.until.is_empty() || settings.until.contains(&Until::Promise) {
-            rules.push(format!("Only when the whole task is done, end your final message with {} on a line of its own.", promise_tag(settings)));
+        if settings.no_local_context {
+            rules.push(format!("{NOTEBOOK_FILE} is for people, and you do not get it. Write your entry to a new file of that name, and it is appended."));
         }
-        if let Some(file) = self.marker_file.filter(|_| settings.until.contains(&Until::Marker)) {
-            rules.push(format!(
-                "Only when the whole task is done, add the line `{MARKER}` to {file}."
-            ));
+        if self.is_attended {
+            rules.push("The user is at your terminal, so ask them what you need to know. The work is checked when they leave.".into());
+            return rules;
+        }
+        match (self.purpose, step) {
+            (Purpose::Planning, _) => {
+                rules.extend(settings.until.iter().filter_map(Until::path).map(|file| {
+                    format!("Change no file but {file}. List the work there as `- [ ]` items.")
+                }))
+            }
+            (_, Some(step)) => rules.extend(self.step_rules(step)),
+            _ if settings.until.is_empty() => rules.extend(self.rule_for(&Until::Promise)),
+            _ => rules.extend(settings.until.iter().filter_map(|until| self.rule_for(until))),
         }
         rules.push("If you cannot go on without a person, end with <blocked>the reason</blocked> on a line of its own.".into());
         rules
     }
-}
 
-/// What the agent needs to know of the last iteration. Empty if all went well.
-pub fn feedback(state: &RunState) -> String {
-    let (settings, mut text) = (&state.start.settings, String::new());
-    let mut say =
-        |paragraph: String| write!(text, "{paragraph}\n\n").expect("a string takes any text");
-    let is_hidden = state.start.origin.check_files.is_some();
-    let Some((last, verdict)) = state.last.as_ref().zip(state.last_verdict()) else {
-        return String::new();
-    };
-
-    if let Some(agent) = last.agent.as_ref().filter(|agent| !agent.end.is_success()) {
-        say(format!(
-            "The last iteration {} before it finished. Its edits are still there.",
-            agent.end.describe(Phase::Agent, settings)
-        ));
+    fn rule_for(&self, until: &Until) -> Option<String> {
+        Some(match until {
+            Until::Promise => format!(
+                "Only when the whole task is done, end your final message with {} on a line of its own.",
+                promise_tag(self.settings)
+            ),
+            Until::Marker => format!(
+                "Only when the whole task is done, add the line `{MARKER}` to {}.",
+                self.marker_file?
+            ),
+            Until::Checks => return None,
+            Until::Plan(file) => format!(
+                "The run ends when every box in {file} is ticked. Tick an item only when it is done, and delete none that is open."
+            ),
+            Until::Prd(file) => format!(
+                "The run ends when every story in {file} has `\"passes\": true`. Set that only when it is so, and delete no story."
+            ),
+            Until::Bdd(folder) => format!(
+                "The run ends when every feature in {folder}/ is done. Finish at most one in this iteration."
+            ),
+        })
     }
-    if !verdict.refusals.is_empty() {
-        let lines = verdict.refusals.iter().map(|refusal| {
-            let remedy = match refusal.guard {
-                Guard::Protected | Guard::Submodule => {
-                    "It has been put back. Do not change it again."
-                }
-                Guard::WeakenedTests => "Undo that.",
-                Guard::Secret => "Remove the secret.",
-                Guard::Size | Guard::Path => "Remove it, or add it to .gitignore.",
-            };
-            format!("\n- {}: {}. {remedy}", text::defuse_line(&refusal.path), refusal.reason)
+
+    fn step_rules(&self, step: &Step) -> Vec<String> {
+        let place = format!(
+            "This is step {} of {} of a workflow. Do only this step.",
+            self.step + 1,
+            self.purpose.steps().len()
+        );
+        let until = step.loop_until.as_ref().map(|until| {
+            format!("This step repeats. Only when it should not, put {} on a line of its own in your final message.", until.status)
         });
-        say(format!("The work was refused before its checks:{}", lines.collect::<String>()));
+        let status = "End with the line COMPLETION_STATUS: COMPLETE or, if an error kept you from the work, with \
+                      COMPLETION_STATUS: ERROR and the reason above it.";
+        [place].into_iter().chain(until).chain([status.into()]).collect()
     }
-    if let Some(work) = last.collection.as_ref().filter(|work| !work.unseen.is_empty()) {
-        say(format!(
-            "Ignored files are never kept, even if you add them to git: {}.",
-            text::defuse_line(&work.unseen.join(", "))
-        ));
-    }
-    let failed: Vec<&CheckRun> =
-        verdict.checks.iter().filter(|check| !check.end.is_success()).collect();
-    if !failed.is_empty() && verdict.claim == Claim::Done && !settings.checks_suffice() {
-        say("You said that the task was done, but the checks fail.".into());
-    }
-    for check in failed {
-        if is_hidden {
-            say(format!(
-                "The check `{}` failed. It uses tests that you cannot see, and its output is withheld.",
-                check.command
-            ));
-            continue;
-        }
-        say(format!(
-            "The check `{}` {}:\n\n{}",
-            check.command,
-            check.end.describe(Phase::Checks, settings),
-            fenced(&check.excerpt)
-        ));
-        match state.baseline.iter().flatten().find(|before| before.command == check.command) {
-            Some(before) if before.end.is_success() => {
-                say("It passed before the run began, so this failure is new.".into())
-            }
-            Some(before) if before.excerpt == check.excerpt => {
-                say("It already failed like this before the run began. It must pass all the same."
-                    .into())
-            }
-            Some(before) => say(format!(
-                "It already failed before the run began, and must pass all the same. It then said:\n\n{}",
-                fenced(&tail(&before.excerpt))
-            )),
-            None => {}
-        }
-    }
-    if !last.refused_hosts.is_empty() {
-        let lines =
-            last.refused_hosts.iter().take(8).map(|(to, refusal)| format!("\n- {to}: {refusal}"));
-        say(format!(
-            "The network policy refused these, and will again:{}",
-            lines.collect::<String>()
-        ));
-    }
-    if circling(state) == Circling::Warn {
-        say("You are going in circles: the files have only been in states that they were in before. Try something different, or the run ends.".into());
-    }
-    if text.is_empty() { text } else { format!("## The last iteration\n\n{text}") }
-}
-
-/// In a fence that the output cannot close.
-fn fenced(output: &str) -> String {
-    let fence = "`".repeat(output.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    format!(
-        "{fence}\n{}\n{fence}",
-        if output.is_empty() { "(no output)".into() } else { text::defuse(output) }
-    )
-}
-
-fn tail(output: &str) -> String {
-    let lines: Vec<&str> = output.lines().collect();
-    lines[lines.len().saturating_sub(20)..].join("\n")
 }

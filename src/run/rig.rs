@@ -11,6 +11,7 @@ use super::halt::Halt;
 use super::sweep::sweep;
 use crate::config::Settings;
 use crate::config::hosts::HostPattern;
+use crate::config::until::NOTEBOOK_FILE;
 use crate::gate::{CachedSetup, Services, Unwanted, Workshop};
 use crate::gateway::model::Provider;
 use crate::gateway::{Authority, Roots, Upstream, WebDoor};
@@ -126,8 +127,9 @@ impl Rig {
             logs: folder.logs(),
             halt: halt.token.clone(),
         };
+        let notebook = start.settings.no_local_context.then(|| start.path_of(NOTEBOOK_FILE));
         let (material, services) = (
-            Material::new(store, start.origin.clone(), includes),
+            Material::new(store, start.origin.clone(), includes, notebook),
             Services { kinds, journal: journal.clone() },
         );
         let mut workshop = Workshop::new(fleet, supervisor, material, services)?;

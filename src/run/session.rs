@@ -5,14 +5,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
+use super::attended::Attendance;
 use super::crew::Member;
 use super::decide;
 use super::desk::Desk;
 use super::halt::Halt;
 use crate::config::units::Span;
 use crate::gate::{Guards, Instances, Judge, Rigour, Workshop};
-use crate::gateway::model::Trouble;
+use crate::gateway::model::{Player, Trouble};
 use crate::journal::event::{Landing, Outcome, Start, Stop, all_passed};
+use crate::journal::purpose::{Check, Purpose};
 use crate::journal::{Event, Journal, RunFolder};
 use crate::problem::Problem;
 use crate::sandbox::Warm;
@@ -34,6 +36,9 @@ pub struct Session {
     pub crew: Vec<Member>,
     /// The index in `crew` of the agent at work.
     pub on_duty: usize,
+    pub attendance: Attendance,
+    /// Answers in the provider's place, with `--replies`.
+    pub player: Option<Arc<Player>>,
     pub desk: Desk,
     pub guards: Guards,
     pub judge: Judge,
@@ -43,6 +48,7 @@ pub struct Session {
 
 impl Session {
     pub async fn drive(&mut self) -> Result<Stop> {
+        self.note_progress()?;
         if let Some(stop) = self.already_done().await? {
             return Ok(stop);
         }
@@ -53,12 +59,19 @@ impl Session {
                     self.judge_iteration().await?;
                 }
             }
+            if !self.review().await? {
+                let stop = Stop::new(Outcome::Interrupted, "you stopped it at a review")
+                    .resume_with("--review");
+                return Ok(self.halt.reason().unwrap_or(stop));
+            }
             let complete = self
                 .journal
                 .read(|state| decide::complete(state).filter(|_| state.current.is_none()));
             self.land(complete.is_some())?;
-            if let Some(stop) =
-                complete.or(self.halt.reason()).or_else(|| self.journal.read(decide::stop))
+            if let Some(stop) = complete.or(self.halt.reason()) {
+                return Ok(stop);
+            }
+            if let Some(stop) = self.advance_workflow()?.or_else(|| self.journal.read(decide::stop))
             {
                 return Ok(stop);
             }
@@ -78,26 +91,36 @@ impl Session {
         }
     }
 
-    /// With `--until checks`, checks that pass on the starting tree leave the agent nothing to do.
+    /// Where the files alone tell, a starting tree that is done and passes leaves the agent nothing to do.
     async fn already_done(&mut self) -> Result<Option<Stop>> {
         let is_fresh =
             self.journal.read(|state| state.iterations() == 0 && state.work == state.tip);
-        if !is_fresh || !self.start.settings.checks_suffice() {
+        let (settings, start) = (&self.start.settings, &self.start.origin.commit);
+        let is_task =
+            matches!(self.start.purpose, Purpose::Task) && !self.attendance.is_interactive();
+        if !is_fresh || !is_task || !settings.files_suffice() {
+            return Ok(None);
+        }
+        let list = self.checklist(start)?;
+        if !list.is_finished() || self.requirements_changed(start)? {
             return Ok(None);
         }
         let Some(checks) =
-            self.judge.check(&self.start.origin.commit, Rigour::Clean, "start").await?
+            self.judge.check(start, &Check::of_run(settings), Rigour::Clean, "start").await?
         else {
             return Ok(None);
         };
+        let reason = match list.progress() {
+            Some(progress) => format!("{progress} are done already, so no agent was run"),
+            None => "the checks pass already, so no agent was run".into(),
+        };
         let passed = all_passed(&checks);
         self.journal.record(Event::Baseline { checks })?;
-        Ok(passed
-            .then(|| Stop::new(Outcome::Complete, "the checks pass already, so no agent was run")))
+        Ok(passed.then(|| Stop::new(Outcome::Complete, reason)))
     }
 
     /// Also looks at an iteration that was collected before: its volume is the later witness.
-    async fn collect(&mut self) -> Result<()> {
+    pub(super) async fn collect(&mut self) -> Result<()> {
         let tip = self.journal.read(|state| state.tip.clone());
         let collection = self.desk.collect(&tip, &self.start.policy.guards).await?;
         self.journal.record(Event::Collected(collection))
@@ -142,13 +165,13 @@ impl Session {
         }
     }
 
-    fn put_on_duty(&mut self, index: usize) {
+    pub(super) fn put_on_duty(&mut self, index: usize) {
         self.on_duty = index;
         self.desk.warm = Warm::new(self.crew[index].fleet.clone(), self.desk.warm.site.clone());
     }
 
     /// Lands the last passing commit if the run is complete, or `--commit-every` says that it is due.
-    fn land(&self, is_complete: bool) -> Result<()> {
+    pub(super) fn land(&self, is_complete: bool) -> Result<()> {
         let (tip, commits, is_verified, landed) = self.journal.read(|state| {
             (state.tip.clone(), state.commits, state.tip_verified.is_some(), state.landed.clone())
         });
@@ -176,7 +199,7 @@ impl Session {
                 return self.journal.record(Event::Landed(Landing {
                     branch,
                     commit: tip,
-                    checked: !self.start.settings.check.is_empty(),
+                    checked: self.start.is_checked(),
                 }));
             }
         }

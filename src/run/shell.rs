@@ -50,7 +50,7 @@ impl Launcher {
             let (command, _visit) = workshop.supervisor.admit(&sandbox, mirror.wear, &job).await?;
             before_shell();
             journal.mute();
-            console::attach(&sandbox, command).await
+            Ok(console::attach(&sandbox, command, std::future::pending()).await?.code)
         };
         let code = self.halt.unless(visit).await;
         rig.clean_up(&folder.id).await?;

@@ -12,6 +12,7 @@ use crate::config::Policy;
 use crate::guest::protocol::Limits;
 use crate::journal::RunState;
 use crate::journal::event::Brief;
+use crate::journal::purpose::Check;
 use crate::problem::Problem;
 use crate::sandbox::engine::{Object, Resources};
 use crate::sandbox::{Fleet, Sandbox, Site, Warm};
@@ -95,6 +96,10 @@ async fn probe(sandbox: &Sandbox, image: &str, agent: &Agent, brief: &Brief) -> 
             has(&format!("command -v {}", shell_word(program))).await?,
             lacks(&format!("`{program}`"))
         );
+    }
+    let mut checks = brief.purpose.steps().iter().flat_map(|step| &step.checks);
+    if checks.any(|check| matches!(check, Check::Criteria(_))) {
+        ensure!(has("command -v python3").await?, lacks("`python3`, which success criteria need"));
     }
     if let Some((toolchain, probe)) =
         brief.toolchain.as_ref().and_then(|toolchain| Some((toolchain, toolchain.probe.as_ref()?)))

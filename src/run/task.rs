@@ -12,7 +12,7 @@ use crate::problem::Problem;
 use crate::text;
 use crate::text::secrets::{Known, digest};
 
-const DEFAULT_FILE: &str = "PROMPT.md";
+pub const DEFAULT_FILE: &str = "PROMPT.md";
 /// Where `init` leaves room for the task.
 pub const PLACEHOLDER: &str =
     "<!-- Replace this comment: say what should exist at the end, and how anyone could tell. -->";
@@ -24,7 +24,17 @@ pub struct TaskText {
 }
 
 impl TaskText {
-    pub fn load(settings: &Settings, here: &Path, top: &Path) -> Result<Self> {
+    pub fn of(text: String) -> Self {
+        Self { text, file: None }
+    }
+
+    /// Without a prompt in the settings, it is the file `name` here, or else the text `otherwise`.
+    pub fn load(
+        settings: &Settings,
+        (here, top): (&Path, &Path),
+        name: &str,
+        otherwise: Option<String>,
+    ) -> Result<Self> {
         let task = match (
             settings.prompt.as_deref(),
             settings.prompt_file.as_deref().and_then(Path::to_str),
@@ -46,8 +56,16 @@ impl TaskText {
             }
             (Some(text), _) => Self { text: text.to_owned(), file: None },
             _ => {
-                let file =
-                    settings.prompt_file.clone().map_or_else(|| default_file(here, top), Ok)?;
+                let file = match (
+                    settings.prompt_file.clone(),
+                    in_any_case(&here.join(name)),
+                    otherwise,
+                ) {
+                    (Some(file), ..) => file,
+                    (_, Some(file), _) => trust::confine(&file, top).map(|()| file)?,
+                    (.., Some(text)) => return Ok(Self::of(text)),
+                    _ => bail!(no_prompt(here, top)),
+                };
                 // A pipe can be read only once.
                 Self {
                     text: read(&file)?,
@@ -96,20 +114,20 @@ pub fn store(folder: &RunFolder, text: &str) -> Result<()> {
     Ok(fs_err::rename(draft, folder.task())?)
 }
 
-/// In any letter case, since the same checkout may be used on macOS and on Linux.
-fn default_file(here: &Path, top: &Path) -> Result<PathBuf> {
-    let entries = fs_err::read_dir(here)?
-        .flatten()
-        .filter(|entry| entry.file_name().eq_ignore_ascii_case(DEFAULT_FILE));
-    let Some(file) = entries.map(|entry| entry.path()).min() else {
-        let hint = match top.join(DEFAULT_FILE).exists() {
-            true => format!("run ralphbox in {}, which has one", top.display()),
-            false => format!(
-                "write the task in {DEFAULT_FILE}, or give it with --prompt or --prompt-file"
-            ),
-        };
-        bail!(Problem::input(format!("there is no {DEFAULT_FILE} in {}", here.display()), hint));
+/// The same checkout may be used on macOS and on Linux.
+pub fn in_any_case(file: &Path) -> Option<PathBuf> {
+    let (name, entries) = (file.file_name()?, file.parent()?.read_dir().ok()?.flatten());
+    let names =
+        entries.map(|entry| entry.file_name()).filter(|other| other.eq_ignore_ascii_case(name));
+    Some(file.with_file_name(names.min_by_key(|other| (other != name, other.clone()))?))
+}
+
+fn no_prompt(here: &Path, top: &Path) -> Problem {
+    let hint = match top.join(DEFAULT_FILE).exists() {
+        true => format!("run ralphbox in {}, which has one", top.display()),
+        false => {
+            format!("write the task in {DEFAULT_FILE}, or give it with --prompt or --prompt-file")
+        }
     };
-    trust::confine(&file, top)?;
-    Ok(file)
+    Problem::input(format!("there is no {DEFAULT_FILE} in {}", here.display()), hint)
 }

@@ -5,15 +5,19 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use tokio::sync::Notify;
 
+use super::attended::Attendance;
+use super::feedback::feedback;
+use super::narrator::Narrator;
 use super::plan::marker_file;
-use super::prompt::{self, Prompt};
+use super::prompt::Prompt;
 use super::session::Session;
-use super::{task, untrusted};
+use super::{task, untrusted, workflow};
 use crate::agent::Listener;
 use crate::config::policy::Phase;
-use crate::gateway::model::Trouble;
+use crate::gateway::model::{ModelDoor, Trouble};
+use crate::journal::Event;
 use crate::journal::event::{ActivityKind, AgentEnd, End};
-use crate::journal::{Event, Journal};
+use crate::sandbox::Sandbox;
 use crate::supervisor::{Job, Pipe};
 use crate::text::{self, Tail};
 
@@ -21,40 +25,65 @@ use crate::text::{self, Tail};
 const LINGER: Duration = Duration::from_secs(3);
 /// The agent's start comes before the engine's work on the next container.
 const WARM_UP_DELAY: Duration = Duration::from_millis(20);
-/// Of one iteration, in the journal. Its log file has everything.
-const MAX_SHOWN_BYTES: usize = 256 << 10;
-const MAX_SHOWN_LINE_CHARS: usize = 1000;
-
 impl Session {
     /// Returns trouble with the provider, which voids the iteration.
     pub(super) async fn take_turn(&mut self) -> Result<Option<Trouble>> {
         self.recall_preferred_agent();
-        let (iteration, tip) =
-            self.journal.read(|state| (state.iterations() + 1, state.tip.clone()));
-        let input = self.prompt(iteration)?.into_bytes();
-        let (member, settings) = (&self.crew[self.on_duty], &self.start.settings);
-        let manifest = &member.agent.manifest;
-        let forget = if settings.keep_conversation { &[] } else { &manifest.conversation[..] };
+        let prompt = self.prompt()?;
+        match self.attendance.clone() {
+            Attendance::Interactive(lend) => self.attended_turn(prompt, &*lend).await,
+            _ => self.turn(prompt).await,
+        }
+    }
+
+    /// `None` if the run has halted. `opening` is the first message of an interactive session.
+    pub(super) async fn begin_turn(
+        &mut self,
+        opening: Option<&str>,
+    ) -> Result<Option<(Sandbox, Job)>> {
+        let (iteration, tip, turn, remembers) = self.journal.read(|state| {
+            (
+                state.iterations() + 1,
+                state.tip.clone(),
+                state.turns + 1,
+                workflow::keeps_conversation(state),
+            )
+        });
+        let member = &self.crew[self.on_duty];
+        let forget = if remembers { &[] } else { &member.agent.manifest.conversation[..] };
         let sandbox = self.desk.fresh_sandbox(&tip, forget).await?;
         if self.halt.reason().is_some() {
             return Ok(None);
         }
+        self.player.iter().try_for_each(|player| player.load(turn))?;
 
         // `--model` names one provider's model.
-        let model = settings.model.as_deref().filter(|_| self.on_duty == 0);
-        let script = member.agent.script(&member.tools, model, settings.keep_conversation);
-        let mut job = Job::new(Phase::Agent, &script, format!("{iteration}-agent.log"));
-        job.env = member
-            .env
-            .iter()
-            .cloned()
-            .chain([("RALPHBOX_ITERATION".into(), iteration.to_string())])
-            .collect();
-        (job.input, job.model, job.forwards) =
-            (input, member.door.clone(), self.services.forwards.clone());
+        let model = self.start.settings.model.as_deref().filter(|_| self.on_duty == 0);
+        let script = member.agent.script(&member.tools, model, remembers, opening);
+        let job = Job {
+            env: member
+                .env
+                .iter()
+                .cloned()
+                .chain([("RALPHBOX_ITERATION".into(), iteration.to_string())])
+                .collect(),
+            model: member.door.clone(),
+            forwards: self.services.forwards.clone(),
+            ..Job::new(Phase::Agent, &script, format!("{iteration}-agent.log"))
+        };
         self.journal
             .record(Event::IterationStarted { iteration, agent: member.agent.name.clone() })?;
         self.judge.warm_up();
+        Ok(Some((sandbox, job)))
+    }
+
+    pub(super) async fn turn(&mut self, prompt: String) -> Result<Option<Trouble>> {
+        let (iteration, tip) =
+            self.journal.read(|state| (state.iterations() + 1, state.tip.clone()));
+        fs_err::write(self.folder.prompt(iteration), &prompt)?;
+        let Some((sandbox, job)) = self.begin_turn(None).await? else { return Ok(None) };
+        let (job, member) = (Job { input: prompt.into_bytes(), ..job }, &self.crew[self.on_duty]);
+        let manifest = &member.agent.manifest;
 
         let (mut listener, mut errors) = (Listener::new(manifest.events), Tail::new(4 << 10));
         let (mut narrator, has_ended) = (Narrator::new(&self.journal, &job.log), Notify::new());
@@ -72,13 +101,10 @@ impl Session {
             narrator.failure.take().map_or(Ok(()), Err)
         };
         let is_over = async {
-            match &member.door {
-                Some(door) => {
-                    tokio::select! { () = door.troubled() => {}, () = has_ended.notified() => {} }
-                }
-                None => has_ended.notified().await,
+            tokio::select! {
+                () = troubled(member.door.as_deref()) => {}
+                () = has_ended.notified() => tokio::time::sleep(LINGER).await,
             }
-            tokio::time::sleep(LINGER).await;
         };
         let (mirror, warm, store) = (&mut self.desk.mirror, &mut self.desk.warm, &self.store);
         let mut wear = mirror.wear;
@@ -137,8 +163,19 @@ impl Session {
         Ok(trouble.filter(|trouble| *trouble != Trouble::Spent))
     }
 
-    fn prompt(&self, iteration: u32) -> Result<String> {
-        let task = self.current_task()?;
+    fn prompt(&self) -> Result<String> {
+        let (iteration, step, tip, retry) = self.journal.read(|state| {
+            (
+                state.iterations() + 1,
+                state.step_index(),
+                state.tip.clone(),
+                workflow::retry_message(state),
+            )
+        });
+        let task = match self.start.purpose.steps().get(step) {
+            Some(step) => workflow::task(step, retry.as_deref()),
+            None => self.current_task()?,
+        };
         let (settings, policy) = (&self.start.settings, &self.start.policy);
         if policy.untrusted_task {
             let findings = untrusted::screen(&task).findings;
@@ -149,19 +186,21 @@ impl Session {
         }
         let (file, feedback) = (
             marker_file(self.start.task.file.as_deref(), &self.start.repository),
-            self.journal.read(prompt::feedback),
+            self.journal.read(feedback),
         );
-        let prompt = Prompt {
+        Ok(Prompt {
             task: &task,
             settings,
             policy,
+            purpose: &self.start.purpose,
+            step,
             iteration,
+            is_attended: self.attendance.is_interactive(),
+            requirements_changed: self.requirements_changed(&tip)?,
             marker_file: file.as_deref(),
             feedback: &feedback,
         }
-        .render();
-        fs_err::write(self.folder.logs().join(format!("{iteration}-prompt.md")), &prompt)?;
-        Ok(prompt)
+        .render())
     }
 
     /// The prompt file as it is now. While an editor or a change of branch has it missing or
@@ -196,41 +235,11 @@ impl Session {
     }
 }
 
-/// Journals what the agent says and does, up to a limit.
-struct Narrator<'a> {
-    journal: &'a Journal,
-    log: String,
-    shown_bytes: usize,
-    failure: Option<anyhow::Error>,
-}
-
-impl<'a> Narrator<'a> {
-    fn new(journal: &'a Journal, log: &str) -> Self {
-        Self { journal, log: log.to_owned(), shown_bytes: 0, failure: None }
+/// Completes a little after the door can serve no more, so that the agent can say why it stops.
+pub(super) async fn troubled(door: Option<&ModelDoor>) {
+    match door {
+        Some(door) => door.troubled().await,
+        None => std::future::pending().await,
     }
-
-    fn tell(&mut self, kind: ActivityKind, text: &str) {
-        // What a line costs besides its text, on the screen and in the journal.
-        const LINE_OVERHEAD: usize = 64;
-        if self.shown_bytes > MAX_SHOWN_BYTES || text.trim().is_empty() {
-            return;
-        }
-        let mut lines = Vec::new();
-        for line in text.trim_end().lines().take(if kind == ActivityKind::ToolError {
-            3
-        } else {
-            usize::MAX
-        }) {
-            lines.push(text::clip(&text::strip_colour(line), MAX_SHOWN_LINE_CHARS));
-            self.shown_bytes += line.len().min(MAX_SHOWN_LINE_CHARS) + LINE_OVERHEAD;
-            if self.shown_bytes > MAX_SHOWN_BYTES {
-                lines.push(format!("[the rest is only in the run's logs/{}]", self.log));
-                break;
-            }
-        }
-        self.failure = self
-            .failure
-            .take()
-            .or(self.journal.record(Event::Activity { kind, text: lines.join("\n") }).err());
-    }
+    tokio::time::sleep(LINGER).await;
 }

@@ -2,15 +2,18 @@
 
 use anyhow::{Context, Result};
 
+use super::claim::Signs;
+use super::headway::Standing;
 use super::plan::marker_file;
 use super::session::Session;
-use super::{claim, decide, message};
+use super::{claim, decide, message, workflow};
 use crate::config::paths::PathSet;
 use crate::config::toolchain::dependency_patterns;
 use crate::gate::{Review, Rigour};
 use crate::journal::event::{
     CheckRun, Claim, Collection, Flag, Guard, NetworkRefusal, Verdict, all_passed,
 };
+use crate::journal::purpose::{Check, Purpose};
 use crate::journal::{Event, Iteration, Oid};
 use crate::text;
 use crate::workspace::FileStat;
@@ -18,8 +21,9 @@ use crate::workspace::FileStat;
 impl Session {
     /// Records nothing if the run halts meanwhile, so that `resume` judges the iteration again.
     pub(super) async fn judge_iteration(&mut self) -> Result<()> {
-        let (iteration, tip, commits) =
-            self.journal.read(|state| (state.current.clone(), state.tip.clone(), state.commits));
+        let (iteration, tip, commits, step) = self.journal.read(|state| {
+            (state.current.clone(), state.tip.clone(), state.commits, state.step_index())
+        });
         let iteration = iteration.context("no iteration is under way")?;
         let work = iteration.collection.clone().context("the iteration is not collected")?;
         // An agent that crashed has no final message, whatever it printed last.
@@ -27,7 +31,8 @@ impl Session {
             .agent
             .as_ref()
             .filter(|agent| agent.end.is_success())
-            .map_or("", |agent| &agent.message);
+            .map(|agent| &*agent.message);
+        let work = if words.is_some() { self.stamp_requirements(work).await? } else { work };
 
         let mut review = self.guards.review(&tip, &work.snapshot, &self.desk.mirror)?;
         review.refusals.extend(work.refusals.iter().cloned());
@@ -37,34 +42,45 @@ impl Session {
             text: "the agent added it to git, but it is ignored and does not land".into(),
         };
         review.flags.extend(work.unseen.iter().map(unseen));
-        let is_marked = self.is_marked(&work.snapshot, &review.files)?;
+        let (is_marked, standing) =
+            (self.is_marked(&work.snapshot, &review.files)?, self.standing(&tip, &work.snapshot)?);
+        review.flags.extend(standing.haste.clone());
         let mut verdict = Verdict {
             stat: FileStat::total(&review.files),
-            claim: claim::read(words, is_marked, &self.start.settings),
-            likeness: self.journal.read(|state| claim::likeness(words, &state.recent_messages)),
+            claim: self.claim(words, &iteration, step, is_marked, &standing),
+            likeness: self
+                .journal
+                .read(|state| text::likeness(words.unwrap_or_default(), &state.recent_messages)),
             restored: self.put_back(&work, &review).await?,
             refusals: review.refusals,
             flags: review.flags,
             checks: Vec::new(),
             clean: false,
             passed: None,
+            vanished: standing.headway.vanished,
+            remarks: standing.remarks,
         };
-        if verdict.refusals.is_empty() {
+        let is_done = verdict.claim == Claim::Done;
+        // A step's criteria are about its end, so its loop is not checked on the way.
+        let is_under_way = !is_done && !self.start.purpose.steps().is_empty();
+        if verdict.refusals.is_empty() && !is_under_way {
             let commit = if review.files.is_empty() {
                 tip
             } else {
                 let message = message::compose(
                     &self.start,
-                    iteration.number,
+                    (iteration.number, step),
                     self.on_duty,
                     &review.files,
-                    words,
+                    &standing.headway.ticked,
+                    words.unwrap_or_default(),
                 );
                 self.store.commit(&work.tree, &tip, &self.start.origin.author, &message)?
             };
             let is_due = !review.files.is_empty() && self.start.settings.lands_after(commits + 1);
-            let Some((checks, rigour)) =
-                self.run_checks(&commit, &iteration, verdict.claim == Claim::Done, is_due).await?
+            let Some((checks, rigour)) = self
+                .run_checks(&commit, &self.start.checks_at(step), &iteration, is_done, is_due)
+                .await?
             else {
                 return Ok(());
             };
@@ -75,7 +91,33 @@ impl Session {
             }
             (verdict.checks, verdict.clean) = (checks, rigour == Rigour::Clean);
         }
-        self.journal.record(Event::Judged(verdict))
+        self.journal.record(Event::Judged(verdict))?;
+        self.note_progress()
+    }
+
+    /// `words` is the final message of an agent that finished.
+    fn claim(
+        &self,
+        words: Option<&str>,
+        iteration: &Iteration,
+        step: usize,
+        is_marked: bool,
+        standing: &Standing,
+    ) -> Claim {
+        let signs = Signs { is_marked, is_list_finished: standing.is_finished };
+        let done_if = |holds| if holds { Claim::Done } else { Claim::Unfinished };
+        match (
+            claim::read(words.unwrap_or_default(), signs, &self.start.settings),
+            &self.start.purpose,
+        ) {
+            (blocked @ Claim::Blocked(_), _) => blocked,
+            _ if iteration.is_attended => done_if(words.is_some()),
+            (_, Purpose::Planning) => done_if(words.is_some() && standing.is_readable),
+            (_, Purpose::Workflow(workflow)) => words
+                .zip(workflow.steps.get(step))
+                .map_or(Claim::Unfinished, |(words, step)| workflow::claim(words, step)),
+            (claim, Purpose::Task) => claim,
+        }
     }
 
     /// A commit that would land is checked on a clean copy. With `--until checks` any iteration
@@ -83,6 +125,7 @@ impl Session {
     async fn run_checks(
         &mut self,
         commit: &Oid,
+        checks: &[Check],
         iteration: &Iteration,
         is_done: bool,
         is_due: bool,
@@ -91,20 +134,20 @@ impl Session {
         let is_likely_to_land =
             is_due || is_done && (!settings.checks_suffice() || settings.setup.is_some());
         if !is_likely_to_land {
-            let (checks, anticipated) = tokio::join!(
-                self.judge.check(commit, Rigour::Warm, &log),
+            let (runs, anticipated) = tokio::join!(
+                self.judge.check(commit, checks, Rigour::Warm, &log),
                 self.desk.anticipate(commit)
             );
-            let Some(checks) = anticipated.and(checks)? else {
+            let Some(runs) = anticipated.and(runs)? else {
                 return Ok(None);
             };
-            if !is_done || !all_passed(&checks) {
-                return Ok(Some((checks, Rigour::Warm)));
+            if !is_done || !all_passed(&runs) {
+                return Ok(Some((runs, Rigour::Warm)));
             }
         }
         Ok(self
             .judge
-            .check(commit, Rigour::Clean, &format!("{log}-clean"))
+            .check(commit, checks, Rigour::Clean, &format!("{log}-clean"))
             .await?
             .map(|checks| (checks, Rigour::Clean)))
     }

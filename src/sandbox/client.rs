@@ -101,6 +101,15 @@ impl Sandbox {
 
     /// Runs a short command of ralphbox's own. Returns the start of its output if it succeeds.
     pub async fn output(&self, script: &str, timeout: Duration) -> Result<Option<Vec<u8>>> {
+        self.output_up_to(MAX_OUTPUT_BYTES, script, timeout).await
+    }
+
+    pub async fn output_up_to(
+        &self,
+        most: usize,
+        script: &str,
+        timeout: Duration,
+    ) -> Result<Option<Vec<u8>>> {
         // Whatever an earlier command has written to the home folder, git must work.
         let env = vec![("GIT_CONFIG_GLOBAL".into(), "/dev/null".into())];
         let mut process = self
@@ -110,9 +119,7 @@ impl Sandbox {
         let mut exit = async || loop {
             match process.next().await? {
                 Output::Exit(exit) => return anyhow::Ok(exit.code == 0),
-                Output::Stdout(bytes) if kept.len() < MAX_OUTPUT_BYTES => {
-                    kept.extend_from_slice(&bytes)
-                }
+                Output::Stdout(bytes) if kept.len() < most => kept.extend_from_slice(&bytes),
                 output => tracing::debug!("{script}: {output:?}"),
             }
         };

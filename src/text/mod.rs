@@ -4,12 +4,17 @@ mod defuse;
 mod escape;
 mod excerpt;
 mod file;
+mod likeness;
+mod markdown;
 pub mod secrets;
+pub mod template;
 
 pub use defuse::{defuse, defuse_for_forge, defuse_json, defuse_line, is_invisible, reveal};
 pub use escape::EscapeFilter;
 pub use excerpt::{Tail, clip, excerpt, strip_colour};
 pub use file::{read_file, read_text};
+pub use likeness::{likeness, overlap};
+pub use markdown::prose_lines;
 
 /// "1 file", "2 files".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
@@ -33,4 +38,10 @@ pub fn shell_word(text: &str) -> String {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The words of shell text, near enough to find the files that it names.
+pub fn shell_words(script: &str) -> impl Iterator<Item = &str> {
+    let is_gap = |c: char| c.is_whitespace() || ";&|()`<\"'".contains(c);
+    script.split(is_gap).filter(|word| !word.is_empty())
 }

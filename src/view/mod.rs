@@ -13,8 +13,8 @@ mod timeline;
 mod watch;
 
 pub use line::{Line, Tone};
-pub use patch::print_patch;
-pub use progress::describe;
+pub use patch::{patch_line, print_patch};
+pub use progress::{check_result, describe, findings, last_verdict};
 pub use report::report;
 pub use summary::{diff_stat, money, summarize};
 pub use terminal::{Terminal, print, print_json, print_table};

@@ -17,16 +17,17 @@ pub fn print_patch(store: &Store, from: &Oid, to: &Oid) -> Result<()> {
         });
     }
     store.patch(from, to, false, |patch| {
-        patch.byte_lines().try_for_each(|line| {
-            let line = line?;
-            let tone = match line.first() {
-                Some(b'd') => Tone::Strong,
-                Some(b'+') => Tone::Good,
-                Some(b'-') => Tone::Bad,
-                Some(b' ') => Tone::Plain,
-                _ => Tone::Quiet,
-            };
-            print(&[Line::new(tone, line.to_str_lossy())])
-        })
+        patch.byte_lines().try_for_each(|line| print(&[patch_line(&line?.to_str_lossy())]))
     })
+}
+
+pub fn patch_line(line: &str) -> Line {
+    let tone = match line.as_bytes().first() {
+        Some(b'd') => Tone::Strong,
+        Some(b'+') => Tone::Good,
+        Some(b'-') => Tone::Bad,
+        Some(b' ') => Tone::Plain,
+        _ => Tone::Quiet,
+    };
+    Line::new(tone, line)
 }

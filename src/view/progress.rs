@@ -6,9 +6,12 @@ use super::Line;
 use super::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
 use super::summary::diff_stat;
 use crate::agent;
+use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::Span;
-use crate::journal::event::{ActivityKind, CheckRun, Claim, Start, Verdict, all_passed};
+use crate::journal::event::{
+    ActivityKind, CheckRun, Claim, Flag, Lineage, Refusal, Start, all_passed,
+};
 use crate::journal::{Event, Record, RunState};
 use crate::text;
 
@@ -51,6 +54,38 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
                 if state.start.agents.len() > 1 { format!(" ({agent})") } else { String::new() };
             vec![Line::default(), Line::new(Strong, format!("Iteration {iteration}{agent}"))]
         }
+        Event::Progressed(progress) => {
+            let what = if settings.features().is_some() { "Features" } else { "Plan" };
+            line(
+                Strong,
+                format!(
+                    "{}{what}: {progress} done",
+                    if state.iterations() > 0 { "  " } else { "" }
+                ),
+            )
+        }
+        Event::StepStarted { step } => {
+            let name = state.current_step().map_or("", |step| &step.name);
+            vec![
+                Line::default(),
+                Line::new(
+                    Strong,
+                    format!("Step {} of {}: {name}", step + 1, state.start.purpose.steps().len()),
+                ),
+            ]
+        }
+        Event::Reviewed(decision) => {
+            let note = decision.note.as_ref().map(|note| format!(", with the note: {note}"));
+            line(
+                Plain,
+                format!(
+                    "  {}{}",
+                    if decision.discard { "Discarded" } else { "Accepted" },
+                    note.unwrap_or_default()
+                ),
+            )
+        }
+        Event::Imported => line(Plain, "The record ends here. Its work is judged anew".into()),
         Event::Activity { kind, text } => match kind {
             ActivityKind::Message | ActivityKind::Stdout => quote("│", Plain, text.lines()),
             ActivityKind::Stderr => quote("┆", Quiet, text.lines()),
@@ -83,9 +118,9 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
         Event::IterationVoided => {
             line(Plain, "  Its edits are saved, and the iteration does not count".into())
         }
-        Event::Judged(verdict) => judged(verdict, state),
+        Event::Judged(_) => last_verdict(state),
         Event::Verified { checks } => {
-            checks.iter().flat_map(|check| checked(check, true, state)).collect()
+            checks.iter().flat_map(|check| check_result(check, true, settings)).collect()
         }
         Event::Landed(landing) => {
             line(Good, format!("  Landed {} on {}", landing.commit.short(), landing.branch))
@@ -102,6 +137,11 @@ fn started(start: &Start) -> Vec<Line> {
         Some(head) => format!("{} and your uncommitted changes", head.short()),
         None => "the files as they are".into(),
     };
+    let from = match &start.lineage {
+        Some(Lineage::Replays(run)) => format!("the start of run {run}, which it replays"),
+        Some(Lineage::Continues(run)) => format!("where run {run} left off"),
+        None => from,
+    };
     let mut lines = vec![Line::new(Strong, format!("Run {}", start.run)).and(
         Plain,
         format!(": {agent} in {}, policy {}, from {from}", first.image, start.settings.policy),
@@ -112,7 +152,8 @@ fn started(start: &Start) -> Vec<Line> {
     lines
 }
 
-fn judged(verdict: &Verdict, state: &RunState) -> Vec<Line> {
+pub fn last_verdict(state: &RunState) -> Vec<Line> {
+    let Some(verdict) = state.last_verdict() else { return Vec::new() };
     let changes = match &state.history[..] {
         _ if verdict.stat.files > 0 => format!("Changed {}", diff_stat(verdict.stat)),
         [.., previous, this] if previous.tree != this.tree => {
@@ -121,26 +162,44 @@ fn judged(verdict: &Verdict, state: &RunState) -> Vec<Line> {
         _ => "No changes".into(),
     };
     let mut lines = vec![Line::plain(format!("  {changes}"))];
-    lines.extend(verdict.refusals.iter().map(|refusal| {
-        Line::new(Bad, format!("  ✗ Refused {}: {}", refusal.path, refusal.reason))
-    }));
+    lines.extend(findings(&verdict.refusals, &verdict.flags));
+    if !verdict.vanished.is_empty() {
+        lines.push(Line::new(
+            Warning,
+            format!("  Note: open items have vanished: {}", text::list(&verdict.vanished, 3)),
+        ));
+    }
     lines.extend(
         verdict
-            .flags
+            .checks
             .iter()
-            .map(|flag| Line::new(Warning, format!("  Note {}: {}", flag.path, flag.text))),
+            .flat_map(|check| check_result(check, verdict.clean, &state.start.settings)),
     );
-    lines.extend(verdict.checks.iter().flat_map(|check| checked(check, verdict.clean, state)));
     if verdict.claim == Claim::Done
         && verdict.passed.is_none()
         && !state.start.settings.checks_suffice()
+        && state.is_at_last_step()
+        && !state.last.as_ref().is_some_and(|last| last.is_attended)
     {
         lines.push(Line::plain("  The agent says that it is done, but its work has not passed"));
     }
     lines
 }
 
-fn checked(check: &CheckRun, is_clean: bool, state: &RunState) -> Vec<Line> {
+pub fn findings(refusals: &[Refusal], flags: &[Flag]) -> Vec<Line> {
+    let refusals = refusals
+        .iter()
+        .map(|refusal| Line::new(Bad, format!("  ✗ Refused {}: {}", refusal.path, refusal.reason)));
+    refusals
+        .chain(
+            flags
+                .iter()
+                .map(|flag| Line::new(Warning, format!("  Note {}: {}", flag.path, flag.text))),
+        )
+        .collect()
+}
+
+pub fn check_result(check: &CheckRun, is_clean: bool, settings: &Settings) -> Vec<Line> {
     let detail = format!(
         " ({}{})",
         time(check.duration_ms),
@@ -156,7 +215,7 @@ fn checked(check: &CheckRun, is_clean: bool, state: &RunState) -> Vec<Line> {
             Line::new(Good, format!("  ✓ `{}` passed{flaky}", check.command)).and(Quiet, detail),
         ];
     }
-    let how = check.end.describe(Phase::Checks, &state.start.settings);
+    let how = check.end.describe(Phase::Checks, settings);
     let output =
         check.excerpt.lines().skip(check.excerpt.lines().count().saturating_sub(OUTPUT_LINES));
     [

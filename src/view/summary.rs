@@ -62,6 +62,7 @@ pub(super) fn rows(
                 Span(state.active).rounded()
             )],
         ),
+        ("Progress", progress(state)),
         ("Result", result(state, stop, store)?),
         ("Checks", checks(state)),
         ("Cost", cost(state)),
@@ -76,7 +77,9 @@ pub(super) fn rows(
 /// What needs a person's eye, the most serious first.
 fn review(state: &RunState) -> Vec<String> {
     let flags = state.flags.iter().map(|flag| format!("{}: {}", flag.path, flag.text));
-    flags
+    let vanished = state.vanished.iter().map(|name| format!("an open item vanished: {name}"));
+    vanished
+        .chain(flags)
         .chain(
             state
                 .flaky
@@ -84,6 +87,14 @@ fn review(state: &RunState) -> Vec<String> {
                 .map(|command| format!("`{command}` is flaky: it passed only on a retry")),
         )
         .collect()
+}
+
+fn progress(state: &RunState) -> Vec<String> {
+    let steps = state.start.purpose.steps().len();
+    let step = state
+        .current_step()
+        .map(|step| format!("step {} of {steps}: {}", state.step_index() + 1, step.name));
+    step.into_iter().chain(state.progress.map(|progress| format!("{progress} done"))).collect()
 }
 
 fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
@@ -104,7 +115,9 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
                 landing.commit.short(),
                 landing.branch
             ),
-            None if stop.outcome == Outcome::Complete => format!("{work}, for `apply` to bring in"),
+            None if stop.outcome == Outcome::Complete && !state.start.is_replay() => {
+                format!("{work}, for `apply` to bring in")
+            }
             None => format!("{work} passed; nothing has landed"),
         });
     } else {
@@ -135,7 +148,10 @@ fn checks(state: &RunState) -> Vec<String> {
         false => format!("✗ {}: {}", check.command, check.end.describe(Phase::Checks, settings)),
     };
     match state.last_verdict() {
-        _ if settings.check.is_empty() => vec!["none: this work is unchecked".into()],
+        Some(verdict) if verdict.is_pending() => vec!["not run: the step is not done yet".into()],
+        _ if !state.start.is_checked() && state.is_at_last_step() => {
+            vec!["none: this work is unchecked".into()]
+        }
         Some(verdict) if !verdict.refusals.is_empty() => {
             vec!["not run: the last iteration was refused".into()]
         }
@@ -158,6 +174,7 @@ fn cost(state: &RunState) -> Vec<String> {
             spent.tokens.input,
             spent.tokens.output
         ),
+        false if state.start.settings.replies.is_some() => "none: the replies were recorded".into(),
         false => "not metered".into(),
     }]
 }
@@ -184,7 +201,7 @@ fn refusals(state: &RunState) -> Vec<String> {
             let flag = match refusal.guard {
                 Guard::Protected | Guard::WeakenedTests => " (--unprotect allows it)",
                 Guard::Secret => " (--allow-secret allows it)",
-                Guard::Size | Guard::Path | Guard::Submodule => "",
+                Guard::Size | Guard::Path | Guard::Submodule | Guard::Notebook | Guard::Pace => "",
             };
             format!("{}: {}{flag}", refusal.path, refusal.reason)
         });
@@ -212,6 +229,9 @@ fn next_steps(state: &RunState, stop: &Stop) -> Vec<String> {
     let is_applied = state.applied.as_ref() == Some(&state.tip);
     let flags = stop.resume_flags.as_ref().map(|flags| format!(" {flags}")).unwrap_or_default();
     let steps = match stop.outcome {
+        _ if state.start.is_replay() && stop.outcome != Outcome::Running => {
+            vec![(state.work != state.start.origin.commit, format!("diff {run} --unchecked"))]
+        }
         Outcome::Running => vec![(true, format!("logs {run} -f")), (true, format!("stop {run}"))],
         Outcome::Complete => vec![
             (state.commits > 0, format!("diff {run}")),

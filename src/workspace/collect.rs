@@ -126,12 +126,7 @@ impl Mirror {
         }
         self.installed.files.retain(|path, _| !touched.contains(path));
         self.files.extend(changed);
-        let (snapshot, tree) = self
-            .material
-            .overlay
-            .as_ref()
-            .map_or(Ok((dressed.clone(), tree)), |overlay| overlay.undress(&dressed))?;
-
+        let (snapshot, tree) = self.material.undress((dressed.clone(), tree), &self.commit)?;
         (self.commit, self.dressed) = (snapshot.clone(), dressed);
         Ok(Collection { snapshot, tree, refusals, unseen })
     }

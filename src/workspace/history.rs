@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bstr::BString;
+use tempfile::TempDir;
 
 use super::git::fields;
 use super::overlay::Overlay;
@@ -41,15 +42,24 @@ impl Mirror {
     /// Gives the volume a working repository at `head`, whatever state its `.git` is in. The
     /// files stay as they are.
     pub async fn set_head(&mut self, sandbox: &Sandbox, head: &Oid) -> Result<()> {
-        let (store, start) = (self.material.store.clone(), self.material.origin.commit.clone());
-        let known = self.history.head.take();
+        let material = self.material.clone();
+        let (store, start) = (&material.store, material.origin.commit.clone());
+        let (head, work) = match &material.notebook {
+            Some(notebook) => (&notebook.twin_of(head)?, notebook.remove_from(&self.commit)?.0),
+            None => (head, self.commit.clone()),
+        };
+        // The agent's own commits may hold its entries in a hidden notebook, so none are kept.
+        let has_history = material.notebook.is_none();
+        let known = self.history.head.take().filter(|_| has_history);
         let known = match known {
             Some(known) if self.is_intact(sandbox, 1).await? => Some(known),
             _ => None,
         };
         let mut files = Vec::new();
         if known.is_none() {
-            files = store.history_files()?;
+            if has_history {
+                files = store.history_files()?;
+            }
             let packs = files
                 .iter()
                 .filter(|file| file.ends_with(".pack"))
@@ -58,22 +68,20 @@ impl Mirror {
             self.history =
                 History { watched, commits: [start.clone()].into(), ..History::default() };
         }
-        let mut pack_from = None;
+        let mut pack = None;
         if !self.history.commits.contains(head) {
             let parent = memo::parent(head).filter(|parent| self.history.commits.contains(parent));
             match parent.map(|parent| store.loose_objects(&parent, head)).transpose()?.flatten() {
                 Some(objects) => files.extend(objects),
-                None => pack_from = Some(known.clone().unwrap_or(start)),
+                None => {
+                    pack = Some(
+                        store.pack(has_history.then(|| known.as_ref().unwrap_or(&start)), head)?,
+                    )
+                }
             }
         }
-        self.send(
-            sandbox,
-            if known.is_some() { &STALE } else { &[".git"] },
-            files,
-            pack_from,
-            head,
-        )
-        .await?;
+        self.send(sandbox, if known.is_some() { &STALE } else { &[".git"] }, files, pack, head)
+            .await?;
 
         // Without git-lfs, git would take the contents of those files for changes to their pointers.
         let overlay = self.material.overlay.as_ref().filter(|_| known.is_none());
@@ -81,7 +89,7 @@ impl Mirror {
         let moved =
             known.map_or_else(|| store.listing(head), |known| store.changes(&known, head))?;
         let entries =
-            index_entries(moved, store.changes(head, &self.commit)?, &HashSet::from_iter(filled));
+            index_entries(moved, store.changes(head, &work)?, &HashSet::from_iter(filled));
         sandbox.index(entries, head.as_str().len() / 2).await?;
         self.history.commits.insert(head.clone());
         self.history.stamps = sandbox.stamps(self.history.watched.clone()).await?;
@@ -120,17 +128,16 @@ impl Mirror {
         Ok(stamps.iter().rev().skip(spare).eq(self.history.stamps.iter().rev().skip(spare)))
     }
 
-    /// Writes the repository's settings, these files of the store, and a pack of what `head` adds
-    /// to `pack_from`.
+    /// Writes the repository's settings, these files of the store, and the pack in a folder.
     async fn send(
         &mut self,
         sandbox: &Sandbox,
         remove: &[&str],
         files: Vec<String>,
-        pack_from: Option<Oid>,
+        pack: Option<TempDir>,
         head: &Oid,
     ) -> Result<()> {
-        let (store, head) = (self.material.store.clone(), head.clone());
+        let store = &self.material.store;
         let format =
             if head.as_str().len() == 64 { "1\n[extensions]\nobjectformat = sha256" } else { "0" };
         let texts = [
@@ -155,7 +162,6 @@ impl Mirror {
                             text.as_bytes(),
                         )?;
                     }
-                    let pack = pack_from.map(|from| store.pack(&from, &head)).transpose()?;
                     for file in pack.iter().flat_map(|folder| folder.path().read_dir()).flatten() {
                         let file = file?;
                         files.push((

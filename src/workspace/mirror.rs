@@ -8,6 +8,7 @@ use bstr::BString;
 
 use super::history::History;
 use super::installed::Installed;
+use super::notebook::HiddenNotebook;
 use super::overlay::Overlay;
 use super::{Blob, Change, Includes, Store};
 use crate::config::paths::PathPattern;
@@ -26,15 +27,39 @@ pub struct Material {
     pub origin: Origin,
     pub includes: Includes,
     pub(super) overlay: Option<Overlay>,
+    pub(super) notebook: Option<HiddenNotebook>,
 }
 
 impl Material {
-    pub fn new(store: Store, origin: Origin, includes: Includes) -> Arc<Self> {
-        Arc::new(Self { overlay: Overlay::of(&store, &origin), store, origin, includes })
+    /// `hidden` is the path of a notebook that no sandbox may read.
+    pub fn new(
+        store: Store,
+        origin: Origin,
+        includes: Includes,
+        hidden: Option<String>,
+    ) -> Arc<Self> {
+        let notebook = hidden.map(|path| HiddenNotebook::new(path, &store, &origin));
+        Arc::new(Self { overlay: Overlay::of(&store, &origin), notebook, store, origin, includes })
     }
 
+    /// A commit as a sandbox has it.
     pub fn dress(&self, commit: &Oid) -> Result<Oid> {
-        self.overlay.as_ref().map_or(Ok(commit.clone()), |overlay| overlay.dress(commit))
+        let dressed =
+            self.overlay.as_ref().map_or(Ok(commit.clone()), |overlay| overlay.dress(commit))?;
+        self.notebook
+            .as_ref()
+            .map_or(Ok(dressed.clone()), |notebook| Ok(notebook.remove_from(&dressed)?.0))
+    }
+
+    /// The other way, for a commit and its tree that were collected from a volume that held `earlier`.
+    pub(super) fn undress(&self, dressed: (Oid, Oid), earlier: &Oid) -> Result<(Oid, Oid)> {
+        let plain = self
+            .overlay
+            .as_ref()
+            .map_or(Ok(dressed.clone()), |overlay| overlay.undress(&dressed.0))?;
+        self.notebook
+            .as_ref()
+            .map_or(Ok(plain.clone()), |notebook| notebook.append(&plain.0, earlier))
     }
 
     /// Those of these changes that git-lfs would have made pointers of.
@@ -158,9 +183,18 @@ impl Mirror {
 
     /// Changes only the files that differ in `commit`, so build caches stay valid for the rest.
     pub async fn advance(&mut self, sandbox: &Sandbox, commit: &Oid) -> Result<()> {
-        if *commit == self.commit {
-            return Ok(());
+        if *commit == self.commit { Ok(()) } else { self.dress_in(sandbox, commit).await }
+    }
+
+    /// Takes a hidden notebook's latest entry out of the volume, now that it is stored.
+    pub async fn hide_notebook(&mut self, sandbox: &Sandbox) -> Result<()> {
+        match self.material.notebook {
+            Some(_) => self.dress_in(sandbox, &self.commit.clone()).await,
+            None => Ok(()),
         }
+    }
+
+    async fn dress_in(&mut self, sandbox: &Sandbox, commit: &Oid) -> Result<()> {
         let dressed = self.material.dress(commit)?;
         let changes = self.material.store.changes(&self.dressed, &dressed)?;
         self.uncovers |= changes.iter().any(|change| change.path.ends_with(b".gitignore"));

@@ -59,7 +59,7 @@ impl Overlay {
         if !has_attributes && !files.iter().any(|file| is_submodule(&file)) {
             return Ok(None);
         }
-        store.git.run(&["read-tree", start.as_str()])?;
+        store.note_attributes(start)?;
         let overlay =
             Self { store: store.clone(), start: start.clone(), dressed_start: start.clone() };
         let attributes = overlay.attributes(files)?;

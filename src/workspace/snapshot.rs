@@ -1,25 +1,26 @@
 //! Copies the checkout, as the user sees it, into a new run store.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
 
-use super::git::{Git, join_fields};
+use super::git::{Git, first_line, join_fields};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
 use super::{Blob, Change, Includes, Repository, Store};
 use crate::config::Policy;
 use crate::config::paths::PathSet;
-use crate::guest::archive::as_path;
+use crate::guest::archive::{Mode, as_path};
 use crate::journal::event::{LeftOut, Origin};
 use crate::journal::{Oid, RunId};
 use crate::problem::Problem;
 use crate::text::{self, secrets};
 
 /// How many commits the agent sees.
-const HISTORY: usize = 50;
+pub(super) const HISTORY: usize = 50;
 
 pub struct Snapshot<'a> {
     pub repository: &'a Repository,
@@ -29,6 +30,8 @@ pub struct Snapshot<'a> {
     pub setup_from: Option<Oid>,
     pub check_files: Option<&'a Path>,
     pub includes: &'a Includes,
+    /// Files from elsewhere that the run starts with, by their paths from the repository's top.
+    pub extras: &'a BTreeMap<String, PathBuf>,
     /// The toolchain's ignore rules.
     pub ignores: Vec<String>,
     pub policy: &'a Policy,
@@ -136,6 +139,7 @@ impl Snapshot<'_> {
             false
         })?;
 
+        let tree = if self.extras.is_empty() { tree } else { self.with_extras(&scratch.git)? };
         let secret = self.changes_with_secrets(&scratch.git, head, &tree)?;
         if secret.is_empty() {
             return Ok(tree);
@@ -154,6 +158,22 @@ impl Snapshot<'_> {
             );
         }
         scratch.git.oid(&["write-tree"])
+    }
+
+    fn with_extras(&self, git: &Git) -> Result<Oid> {
+        let mut entries = Vec::new();
+        for (path, file) in self.extras {
+            let id =
+                first_line(&git.feed(&["hash-object", "-w", "--stdin"], &fs_err::read(file)?)?);
+            let mode = if fs_err::metadata(file)?.mode() & 0o100 == 0 {
+                Mode::File
+            } else {
+                Mode::Executable
+            };
+            entries.push(format!("{:o} {id}\t{path}", mode as u32));
+        }
+        git.feed(&["update-index", "-z", "--index-info"], &join_fields(entries))?;
+        git.oid(&["write-tree"])
     }
 
     fn changes_with_secrets(&self, git: &Git, head: &Oid, tree: &Oid) -> Result<Vec<Change>> {
@@ -223,7 +243,7 @@ fn refuse_missing_objects(git: &Git, tree: &Oid) -> Result<()> {
 }
 
 /// Packs recent history, and marks where it is cut off.
-fn copy_history(git: &Git, commit: &Oid, depth: usize, store: &Store) -> Result<()> {
+pub(super) fn copy_history(git: &Git, commit: &Oid, depth: usize, store: &Store) -> Result<()> {
     let recent = String::from_utf8(git.run(&[
         "rev-list",
         &format!("--max-count={depth}"),

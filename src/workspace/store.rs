@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::git::{Git, fields, first_line, quote};
 use super::{Blob, Change, FileStat, PatchLine, Repository, memo};
-use crate::guest::archive::Entry;
+use crate::guest::archive::{Entry, Mode};
 use crate::journal::event::Author;
 use crate::journal::{Oid, RunFolder};
 
@@ -43,8 +43,12 @@ impl Store {
     }
 
     pub fn create(folder: &RunFolder, like: &Repository) -> Result<Self> {
+        Self::init(folder, &like.hash_function)
+    }
+
+    pub(super) fn init(folder: &RunFolder, hash_function: &str) -> Result<Self> {
         let store = Self::open(folder);
-        let format = format!("--object-format={}", like.hash_function);
+        let format = format!("--object-format={hash_function}");
         store.git.clone().with("GIT_DEFAULT_REF_FORMAT", "files").run(&[
             "init",
             "--quiet",
@@ -71,20 +75,29 @@ impl Store {
     }
 
     pub(super) fn import_tree(&self, from: &Git, tree: &Oid) -> Result<()> {
+        self.import(from, &format!("{tree}\n"))
+    }
+
+    /// Unlike the starting history, these objects are not handed to a sandbox as a whole.
+    pub(super) fn import(&self, from: &Git, revisions: &str) -> Result<()> {
         from.stream(
             &["pack-objects", "--quiet", "--revs", "--stdout", "--window=0"],
             |mut input, pack| {
-                writeln!(input, "{tree}")?;
+                input.write_all(revisions.as_bytes())?;
                 drop(input);
-                self.git.stream(&["index-pack", "--stdin"], |mut input, answer| {
-                    // Git leaves at the pack's last byte, maybe before the copy has seen the end.
-                    // Its exit code says whether it got everything.
-                    drop(io::copy(pack, &mut input));
-                    drop(input);
-                    Ok(io::copy(answer, &mut io::sink()).map(drop)?)
-                })
+                self.add_pack(pack)
             },
         )
+    }
+
+    pub fn add_pack(&self, pack: &mut dyn Read) -> Result<()> {
+        self.git.stream(&["index-pack", "--stdin"], |mut input, answer| {
+            // Git leaves at the pack's last byte, maybe before the copy has seen the end.
+            // Its exit code says whether it got everything.
+            drop(io::copy(pack, &mut input));
+            drop(input);
+            Ok(io::copy(answer, &mut io::sink()).map(drop)?)
+        })
     }
 
     pub(super) fn start_at(
@@ -112,6 +125,11 @@ impl Store {
             files.extend(name.starts_with("start-").then(|| format!("objects/pack/{name}")));
         }
         Ok(files)
+    }
+
+    /// From here on, this commit's `.gitattributes` apply.
+    pub fn note_attributes(&self, commit: &Oid) -> Result<()> {
+        self.git.run(&["read-tree", commit.as_str()]).map(drop)
     }
 
     /// Starts the git processes that the next hand-over will need.
@@ -162,7 +180,16 @@ impl Store {
         self.git.tree_of(commit)
     }
 
+    /// The latest commit, up to `commit`, that changed one of these paths.
+    pub fn last_change(&self, commit: &Oid, paths: &[&str]) -> Result<String> {
+        self.git.line(&[&["rev-list", "--max-count=1", commit.as_str(), "--"], paths].concat())
+    }
+
     pub fn files(&self, tree: &Oid) -> Result<Vec<StoredFile>> {
+        self.files_below(tree, ".")
+    }
+
+    pub fn files_below(&self, tree: &Oid, folder: &str) -> Result<Vec<StoredFile>> {
         let parse = |entry: &[u8]| {
             let (header, path) = entry.split_once_str("\t")?;
             let [mode, _, id, size] =
@@ -176,21 +203,24 @@ impl Store {
             };
             Some(StoredFile { path: path.into(), blob, size: size.parse().unwrap_or(0) })
         };
-        let listing = self.git.run(&["ls-tree", "-r", "-l", "-z", tree.as_str()])?;
+        let listing = self.git.run(&["ls-tree", "-r", "-l", "-z", tree.as_str(), "--", folder])?;
         fields(&listing).map(|entry| parse(entry).context("unreadable tree")).collect()
     }
 
     /// The start of a file in a commit, as text.
     pub fn text(&self, commit: &Oid, path: &str) -> Result<Option<String>> {
+        let bytes = self.bytes(format!("{commit}:{path}"))?;
+        Ok(bytes.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+    }
+
+    /// The start of a blob.
+    pub fn bytes(&self, name: impl std::fmt::Display + Send) -> Result<Option<Vec<u8>>> {
         const MOST: u64 = 16 << 20;
-        let mut text = None;
-        self.read_objects([format!("{commit}:{path}")], |_, _, content| {
-            let mut bytes = Vec::new();
-            content.take(MOST).read_to_end(&mut bytes)?;
-            text = Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned());
-            Ok(())
+        let mut bytes = None;
+        self.read_objects([name], |_, _, content| {
+            Ok(content.take(MOST).read_to_end(bytes.insert(Vec::new())).map(drop)?)
         })?;
-        Ok(text)
+        Ok(bytes)
     }
 
     /// Visits each of these blobs that exists, with its index and size.
@@ -254,9 +284,10 @@ impl Store {
     }
 
     /// A folder with a pack of what `to` has and `from` lacks, and its index.
-    pub(super) fn pack(&self, from: &Oid, to: &Oid) -> Result<TempDir> {
+    pub(super) fn pack(&self, from: Option<&Oid>, to: &Oid) -> Result<TempDir> {
         let folder = tempfile::tempdir_in(&self.path)?;
-        write_pack(&self.git, &folder.path().join("pack"), &format!("{to}\n^{from}\n"), &[])
+        let known = from.map(|from| format!("^{from}\n")).unwrap_or_default();
+        write_pack(&self.git, &folder.path().join("pack"), &format!("{to}\n{known}"), &[])
             .map(|()| folder)
     }
 
@@ -320,6 +351,15 @@ impl Edits {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         writeln!(self.0)
+    }
+
+    pub fn write(&mut self, path: &str, mut bytes: &[u8]) -> io::Result<()> {
+        self.add(Entry {
+            path: path.as_bytes(),
+            mode: Mode::File,
+            size: bytes.len() as u64,
+            content: &mut bytes,
+        })
     }
 
     /// Deletions go first: one may be of a file that stands where a folder is to be.

@@ -4,10 +4,9 @@ use serde_json::json;
 
 use crate::support::engine::docker;
 use crate::support::model::Model;
+use crate::support::tmux::Tmux;
 use crate::support::web::{Proxy, https};
-use crate::support::{
-    DONE, KEY, Project, TAG, TOOLS, assert_has, build_image, files_below, wait_until,
-};
+use crate::support::{DONE, KEY, Project, TAG, TOOLS, assert_has, build_image, files_below};
 
 #[test]
 fn init_writes_what_it_detected_and_keeps_existing_files() {
@@ -71,24 +70,13 @@ fn the_agent_is_picked_by_the_key_that_is_set_and_the_run_says_who_is_billed() {
 fn shell_gives_a_real_terminal_among_the_runs_files_and_restores_the_users() {
     let project = Project::new();
     project.agent("echo unchecked >a.txt", &["--check", "false", "--max-iterations", "1"]).exits(3);
-    let tmux = |command: &str| project.sh(&format!("tmux -S ../tmux {command}"));
-    let shows = |text: &str| {
-        wait_until(text, std::time::Duration::from_secs(60), || {
-            tmux("capture-pane -p").contains(text)
-        })
-    };
-    let session = format!(
-        "stty -g >../before; {} shell; echo left with $?; stty -g | cmp - ../before && echo restored; sleep 60",
-        env!("CARGO_BIN_EXE_ralphbox")
-    );
-    tmux(&format!("new-session -d -x 100 -y 30 '{session}'"));
-    shows("@sandbox");
-    tmux("send-keys 'cat a.txt; stty size; echo mine >a.txt; sleep 100' Enter");
-    shows("unchecked\n30 100");
-    tmux("resize-window -x 90 -y 20 \\; send-keys C-c 'sleep 0.5; stty size; exit 7' Enter");
-    shows("20 90");
-    shows("left with 7\nrestored");
-    tmux("kill-server");
+    let tmux = Tmux::start(&project, "shell");
+    tmux.shows(&["@sandbox"]);
+    tmux.press("'cat a.txt; stty size; echo mine >a.txt; sleep 100' Enter")
+        .shows(&["unchecked\n24 80"]);
+    tmux.ask("resize-window -x 90 -y 20");
+    tmux.press("C-c 'sleep 0.5; stty size; exit 7' Enter").shows(&["20 90"]);
+    tmux.exits(7);
     project.ralphbox(&["diff", "--unchecked"]).says("+unchecked");
     assert_eq!(project.run_folders().len(), 1);
 }
@@ -104,7 +92,7 @@ fn completions_and_the_schema_know_the_settings() {
     let schema = project.ralphbox(&["schema"]).exits(0).json();
     let keys = serde_json::to_value(ralphbox::config::Settings::default()).unwrap();
     assert!(keys.as_object().unwrap().keys().eq(schema["properties"].as_object().unwrap().keys()));
-    assert_eq!(schema["properties"]["until"]["anyOf"][0]["enum"][0], "promise");
+    assert_eq!(schema["properties"]["model-api"]["enum"][0], "anthropic");
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! Finds the files that say what a check does. Changing one would change the judge.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::Value;
+
+use crate::config::paths::resolve;
+use crate::text::shell_words;
 
 /// Task runners, each with the names that it looks for. A new one could take an old one's place.
 const RUNNERS: [(&str, &[&str]); 7] = [
@@ -89,10 +92,8 @@ impl Search<'_> {
         // A `cd` lasts until the end of its subshell.
         let mut folders = vec![folder.to_path_buf()];
         for command in script.split_inclusive([';', '&', '|', '\n', '(', ')', '`']) {
-            let words = command
-                .split(|c: char| c.is_whitespace() || ";&|()`<\"'".contains(c))
-                .filter(|word| !word.is_empty());
-            let words: Vec<&str> = words.take_while(|word| !word.starts_with('>')).collect();
+            let words: Vec<&str> =
+                shell_words(command.split('>').next().unwrap_or_default()).collect();
             let here = folders.pop().unwrap_or_else(|| folder.to_path_buf());
             let next = match words[..] {
                 ["cd", to, ..] => here.join(to),
@@ -228,20 +229,6 @@ fn option<'a>(arguments: &[&'a str], names: &[&str]) -> Option<&'a str> {
             attached => Some(attached.trim_start_matches('=')),
         }
     })
-}
-
-/// A path from the repository's top, if it stays inside.
-fn resolve(folder: &Path, name: &str) -> Option<String> {
-    let joined = Path::new(crate::guest::protocol::WORKSPACE).join(folder).join(name);
-    let mut path = PathBuf::new();
-    for part in joined.components() {
-        match part {
-            Component::ParentDir => _ = path.pop(),
-            part => path.push(part),
-        }
-    }
-    Some(path.strip_prefix(crate::guest::protocol::WORKSPACE).ok()?.to_str()?.to_owned())
-        .filter(|path| !path.is_empty())
 }
 
 #[cfg(test)]

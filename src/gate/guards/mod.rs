@@ -1,6 +1,7 @@
 //! Judges a candidate's difference from the last passing commit, before any of it runs.
 
 mod definers;
+mod method;
 mod tests_kept;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use self::definers::Definers;
+use self::method::Method;
 use self::tests_kept::TestWatch;
 use crate::config::paths::PathSet;
 use crate::config::policy::{self, Severity};
@@ -19,6 +21,7 @@ use crate::config::units::Size;
 use crate::guest::archive::{Mode, as_path};
 use crate::journal::Oid;
 use crate::journal::event::{Flag, Guard, Refusal, Start};
+use crate::journal::purpose::Check;
 use crate::text::secrets;
 use crate::workspace::{Change, FileStat, Material, Mirror, Store, path};
 
@@ -35,6 +38,7 @@ pub struct Guards {
     unprotect: PathSet,
     allow_secrets: PathSet,
     definers: Definers,
+    method: Method,
 }
 
 #[derive(Default)]
@@ -64,16 +68,25 @@ impl Review {
 }
 
 impl Guards {
-    pub fn new(start: &Start, material: Arc<Material>, keys: secrets::Known) -> Result<Self> {
+    /// `is_attended` says that a person is at the agent's terminal.
+    pub fn new(
+        start: &Start,
+        material: Arc<Material>,
+        keys: secrets::Known,
+        is_attended: bool,
+    ) -> Result<Self> {
         let store = material.store.clone();
         let rules = start.policy.guards.clone();
-        let commands: Vec<&str> = start.settings.check.iter().map(|check| &**check).collect();
+        let checks: Vec<_> =
+            (0..=start.purpose.last_step()).flat_map(|step| start.checks_at(step)).collect();
+        let commands: Vec<&str> = checks.iter().filter_map(Check::command).collect();
         let read = |path: &str| store.text(&start.origin.commit, path);
         Ok(Self {
             protect: PathSet::new(&rules.protect)?,
             unprotect: PathSet::new(&rules.unprotect)?,
             allow_secrets: PathSet::new(&rules.allow_secrets)?,
             definers: Definers::find(&commands, &start.folder, &read)?,
+            method: Method::of(start, is_attended),
             rules,
             store,
             material,
@@ -126,7 +139,16 @@ impl Guards {
                 Some(pattern) => Some(format!("it is protected by `{pattern}`")),
                 None => self.definers.objection(&path, || self.store.text(candidate, &path))?,
             };
-            match reason {
+            if self.method.rewrites_notebook(change, &self.store)? && !self.is_unprotected(&path) {
+                review.refuse(
+                    Guard::Notebook,
+                    &path,
+                    "it is append-only, and earlier entries were changed".into(),
+                );
+                review.put_back.push(change.clone());
+                continue;
+            }
+            match reason.or_else(|| self.method.objection(&path)) {
                 Some(reason) if self.is_unprotected(&path) => {
                     review.flag(
                         Guard::Protected,

@@ -3,9 +3,11 @@
 mod api;
 mod budget;
 mod failure;
+mod player;
 mod prices;
 mod reply;
 mod sse;
+mod tape;
 mod tools;
 mod usage;
 mod vet;
@@ -21,17 +23,19 @@ use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use secrecy::SecretString;
-use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use url::Url;
 
 pub use self::api::Provider;
-use self::api::Route;
 pub use self::budget::Budget;
 use self::budget::Meter;
 use self::failure::Failure;
+pub use self::player::Player;
 pub use self::prices::Prices;
+pub use self::tape::Recorder;
+use self::tape::Take;
 pub use self::tools::ToolFilter;
+use self::usage::Demand;
 use super::upstream::{Addresses, Upstream, is_untrusted_certificate};
 use super::{Body, full, only_headers};
 use crate::journal::event::{Outcome, Stop};
@@ -64,6 +68,9 @@ const REQUEST_HEADERS: [&str; 14] = [
     "x-goog-api-client",
 ];
 
+/// A reply to relay, or what the agent gets in its place.
+type Answer = Result<(reqwest::Response, Meter), Response<Body>>;
+
 /// Why the door can serve an agent no longer.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
@@ -85,13 +92,22 @@ pub struct Account {
     pub variable: &'static str,
 }
 
+/// What all doors of a run share.
+#[derive(Clone)]
+pub struct Switchboard {
+    pub budget: Arc<Budget>,
+    pub upstream: Arc<Upstream>,
+    pub recorder: Arc<Recorder>,
+    /// With one, no provider is ever called.
+    pub player: Option<Arc<Player>>,
+}
+
 pub struct ModelDoor {
     account: Account,
     tools: ToolFilter,
     /// Waits beyond this are left to the loop, which can switch agents.
     patience: Duration,
-    budget: Arc<Budget>,
-    upstream: Arc<Upstream>,
+    board: Switchboard,
     journal: Journal,
     hidden: secrets::Known,
     slots: Arc<Semaphore>,
@@ -106,8 +122,7 @@ impl ModelDoor {
         account: Account,
         tools: ToolFilter,
         has_fallback: bool,
-        budget: Arc<Budget>,
-        upstream: Arc<Upstream>,
+        board: Switchboard,
     ) -> Self {
         let mut hidden = secrets::Known::default();
         hidden.add(&account.key);
@@ -115,9 +130,8 @@ impl ModelDoor {
             account,
             tools,
             patience: if has_fallback { MAX_HOLD / 4 } else { MAX_HOLD },
-            journal: budget.journal.clone(),
-            budget,
-            upstream,
+            journal: board.budget.journal.clone(),
+            board,
             hidden,
             slots: Arc::new(Semaphore::new(MAX_PARALLEL_REQUESTS)),
             trouble: watch::Sender::new(None),
@@ -169,40 +183,72 @@ impl ModelDoor {
         // A compressed reply could be neither filtered nor metered.
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         self.account.provider.authorize(&mut headers, &self.account.key)?;
-        match self
-            .exchange(&route, api::upstream_url(&self.account.url, &parts.uri), headers, body)
-            .await?
-        {
-            Ok((reply, meter)) => reply::relay(self, route, reply, meter, slot).await,
+        // What was judged is what is sent, so a repeated key cannot read differently upstream.
+        let bytes = Bytes::from(serde_json::to_vec(&body)?);
+        let demand = Demand::of(&route, &body, bytes.len());
+        let mut take = self.board.recorder.begin(parts.uri.path(), bytes.clone());
+        let answer = match &self.board.player {
+            Some(player) => {
+                self.play(player.answer(parts.uri.path(), &body)?, &demand, &mut take).await?
+            }
+            None => {
+                drop(body);
+                let url = api::upstream_url(&self.account.url, &parts.uri);
+                self.exchange((url, headers, bytes), &demand, &mut take).await?
+            }
+        };
+        match answer {
+            Ok((reply, meter)) => reply::relay(self, route, reply, (meter, take), slot).await,
             Err(response) => Ok(response),
         }
+    }
+
+    /// A recorded reply is screened like any other, and costs nothing.
+    async fn play(
+        &self,
+        reply: Option<reqwest::Response>,
+        demand: &Demand,
+        take: &mut Take,
+    ) -> Result<Answer> {
+        let Some(reply) = reply else {
+            let what = "a request that the record has no reply to";
+            self.journal.record(Event::ModelRefused { what: what.into() })?;
+            return Ok(Err(self.final_response(what)));
+        };
+        if !reply.status().is_success() {
+            return Ok(Err(pass_on_error(
+                reply.status(),
+                reply::read_whole(reply).await?.into(),
+                take,
+            )));
+        }
+        let Some(mut meter) = self.board.budget.admit(&demand.for_free()).await? else {
+            return Ok(Err(self.give_up(Trouble::Spent)));
+        };
+        meter.status = Some(reply.status());
+        Ok(Ok((reply, meter)))
     }
 
     /// Sends the request until the provider takes it, or answers in the provider's place.
     async fn exchange(
         &self,
-        route: &Route,
-        url: Url,
-        headers: HeaderMap,
-        body: Value,
-    ) -> Result<Result<(reqwest::Response, Meter), Response<Body>>> {
-        // What was judged is what is sent, so a repeated key cannot read differently upstream.
-        let bytes = Bytes::from(serde_json::to_vec(&body)?);
-        let demand = usage::Demand::of(route, &body, bytes.len());
-        drop(body);
+        (url, headers, bytes): (Url, HeaderMap, Bytes),
+        demand: &Demand,
+        take: &mut Take,
+    ) -> Result<Answer> {
         let mut held = Duration::ZERO;
         loop {
             let earlier = self.trouble.borrow().clone();
             if let Some(trouble) = earlier {
                 return Ok(Err(self.give_up(trouble)));
             }
-            let Some(mut meter) = self.budget.admit(&demand).await? else {
+            let Some(mut meter) = self.board.budget.admit(demand).await? else {
                 return Ok(Err(self.give_up(Trouble::Spent)));
             };
             let mut request = reqwest::Request::new(Method::POST, url.clone());
             (*request.headers_mut(), *request.body_mut()) =
                 (headers.clone(), Some(bytes.clone().into()));
-            let failure = match self.upstream.send(request, Addresses::Any).await {
+            let failure = match self.board.upstream.send(request, Addresses::Any).await {
                 Ok(reply) if reply.status().is_success() => {
                     meter.status = Some(reply.status());
                     return Ok(Ok((reply, meter)));
@@ -216,7 +262,7 @@ impl ModelDoor {
                         .into_owned();
                     match Failure::of(status, &headers, &body) {
                         Some(failure) => failure,
-                        None => return Ok(Err(json_response(status, body))),
+                        None => return Ok(Err(pass_on_error(status, body, take))),
                     }
                 }
                 Err(error) => {
@@ -299,9 +345,12 @@ impl ModelDoor {
             Trouble::Fatal(stop) => stop.reason.clone(),
         };
         self.trouble.send_modify(|first| *first = first.take().or(Some(trouble)));
-        let provider = self.account.provider;
-        let mut response =
-            json_response(provider.final_status, api::error_body("insufficient_quota", &message));
+        self.final_response(&message)
+    }
+
+    fn final_response(&self, message: &str) -> Response<Body> {
+        let body = api::error_body("insufficient_quota", message);
+        let mut response = json_response(self.account.provider.final_status, body);
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         response
     }
@@ -312,6 +361,13 @@ impl ModelDoor {
         self.journal.record(Event::ModelRefused { what })?;
         Ok(json_response(status, body))
     }
+}
+
+/// An error that is the agent's to deal with, such as a prompt that is too long.
+fn pass_on_error(status: StatusCode, body: Vec<u8>, take: &mut Take) -> Response<Body> {
+    take.open_reply(status, "application/json");
+    take.add(&String::from_utf8_lossy(&body));
+    json_response(status, body)
 }
 
 fn json_response(status: StatusCode, body: Vec<u8>) -> Response<Body> {

@@ -15,6 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::api::Route;
 use super::budget::Meter;
+use super::tape::Take;
 use super::{ModelDoor, failure, sse};
 use crate::gateway::{Body, full, only_headers};
 use crate::journal::Event;
@@ -28,6 +29,7 @@ struct Relay {
     door: Arc<ModelDoor>,
     route: Route,
     meter: Meter,
+    take: Take,
     concluded: bool,
     _slot: OwnedSemaphorePermit,
 }
@@ -36,18 +38,18 @@ pub async fn relay(
     door: Arc<ModelDoor>,
     route: Route,
     reply: reqwest::Response,
-    meter: Meter,
+    (meter, mut take): (Meter, Take),
     slot: OwnedSemaphorePermit,
 ) -> Result<Response<Body>> {
     let headers = only_headers(reply.headers(), &REPLY_HEADERS);
-    let is_stream = headers
-        .get(CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let mut relay = Relay { door, route, meter, concluded: false, _slot: slot };
+    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    let is_stream = kind.starts_with("text/event-stream");
+    take.open_reply(reply.status(), kind);
+    let mut relay = Relay { door, route, meter, take, concluded: false, _slot: slot };
     let body = if is_stream {
         relay.stream(reply)
     } else {
-        let bytes = read_whole(reply).await.inspect_err(|_| relay.conclude(false))?;
+        let bytes = read_whole(reply).await.inspect_err(|_| relay.break_off())?;
         let mut value: Value =
             serde_json::from_slice(&bytes).context("the provider's reply is not JSON")?;
         // Gemini answers with a list of chunks when it is not asked for events.
@@ -57,7 +59,7 @@ pub async fn relay(
         };
         chunks.iter_mut().try_for_each(|chunk| relay.inspect(chunk).map(drop))?;
         relay.conclude(true);
-        full(relay.door.hidden.redact_text(&value.to_string()))
+        full(relay.hand_over(&value.to_string()))
     };
     let mut response = Response::new(body);
     *response.headers_mut() = headers;
@@ -74,7 +76,7 @@ impl Relay {
         let events = Box::pin(sse::events(reply.bytes_stream(), MAX_REPLY_BYTES));
         let frames =
             futures::stream::try_unfold((self, events), |(mut relay, mut events)| async move {
-                let event = events.try_next().await.inspect_err(|_| relay.conclude(false))?;
+                let event = events.try_next().await.inspect_err(|_| relay.break_off())?;
                 let Some(mut event) = event else {
                     relay.conclude(relay.meter.tally.complete);
                     return Ok(None);
@@ -85,11 +87,21 @@ impl Relay {
                 {
                     event.data = Some(value.to_string());
                 }
-                let frame =
-                    Frame::data(Bytes::from(relay.door.hidden.redact_text(&sse::encode(&event))));
+                let frame = Frame::data(relay.hand_over(&sse::encode(&event)));
                 anyhow::Ok(Some((frame, (relay, events))))
             });
         StreamBody::new(frames).boxed_unsync()
+    }
+
+    fn hand_over(&mut self, text: &str) -> Bytes {
+        let text = self.door.hidden.redact_text(text);
+        self.take.add(&text);
+        text.into()
+    }
+
+    fn break_off(&mut self) {
+        self.take.exchange.is_cut = true;
+        self.conclude(false);
     }
 
     /// Meters an event and screens its tool calls. Returns whether it was changed.

@@ -35,6 +35,10 @@ pub struct Demand {
 }
 
 impl Demand {
+    pub fn for_free(&self) -> Self {
+        Self { model: None, ..self.clone() }
+    }
+
     pub fn of(route: &Route, body: &Value, bytes: usize) -> Self {
         let number =
             |paths: &[&str]| paths.iter().filter_map(|path| body.pointer(path)?.as_u64()).max();

@@ -3,6 +3,7 @@
 pub mod engine;
 pub mod model;
 pub mod server;
+pub mod tmux;
 pub mod web;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ pub const TAG: &str = "<promise>COMPLETE</promise>";
 /// A shell command that makes the promise.
 pub const DONE: &str = "echo '<promise>COMPLETE</promise>'";
 pub const KEY: &str = "made-up-key-4f9c2e7b1a";
-/// Has curl, cargo, pip, uv, make and servers. `make test-images` builds it.
+/// Has curl, cargo, pip, uv, behave, make and servers. `make test-images` builds it.
 pub const TOOLS: &str = "ralphbox-test:tools";
 const PATIENCE: Duration = Duration::from_secs(300);
 

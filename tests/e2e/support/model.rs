@@ -1,5 +1,6 @@
 //! A model that follows a script, in the Anthropic, OpenAI and Gemini formats.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -20,12 +21,22 @@ impl Model {
     /// The script has one step for each request, and its last step repeats. A step has:
     ///
     /// - `text`, and `tool` with `input`: what the model says and calls
+    /// - `calls`, each with `name` and `input`: several calls at once, in the Anthropic format
     /// - `status`, `headers` and `error`: an error reply
     /// - `resets_in_s`: when a subscription's limit ends, counted from the reply
     /// - `pause_ms`: a pause before the events that end the reply
     /// - `cut`: the connection drops in place of those events
     pub fn start(script: Value) -> Self {
         Self(Server::start(None, Self::script(script)))
+    }
+
+    /// `choose` gives the step for a request's body.
+    pub fn choosing(choose: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Self {
+        let requests = AtomicUsize::new(0);
+        Self(Server::start(None, move |request| {
+            let step = choose(&serde_json::from_slice(&request.body).unwrap());
+            reply(request, &step, requests.fetch_add(1, Ordering::Relaxed))
+        }))
     }
 
     pub fn script(script: Value) -> impl Fn(&Seen) -> Response<Chunks> + Send + Sync {
@@ -56,6 +67,27 @@ impl Model {
     }
 }
 
+/// Writes a script, which has a list of steps for each turn, as the exchanges that `--replies` takes.
+pub fn write_exchanges(turns: &Value, folder: &Path) {
+    std::fs::create_dir_all(folder).unwrap();
+    for (steps, turn) in turns.as_array().unwrap().iter().zip(1..) {
+        let line = |(number, step)| {
+            let (_, opening, closing) =
+                messages(step, &json!("scripted"), &format!("id{turn}_{number}"));
+            let reply: String = opening.iter().chain(&closing).map(encode).collect();
+            let exchange = json!({"path": "/v1/messages", "status": 200, "content_type": "text/event-stream", "reply": reply});
+            format!("{}\n", json!({"exchange": exchange}))
+        };
+        let lines: String = steps.as_array().unwrap().iter().enumerate().map(line).collect();
+        std::fs::write(folder.join(format!("{turn}.jsonl")), lines).unwrap();
+    }
+}
+
+fn encode(event: &Value) -> String {
+    event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default()
+        + &format!("data: {event}\n\n")
+}
+
 fn reply(request: &Seen, step: &Value, number: usize) -> Response<Chunks> {
     let mut response = Response::builder();
     for (name, value) in step["headers"].as_object().into_iter().flatten() {
@@ -78,10 +110,6 @@ fn reply(request: &Seen, step: &Value, number: usize) -> Response<Chunks> {
     };
     let (plain, opening, closing) = format(step, &body["model"], &format!("id{number}"));
     let is_stream = body["stream"] == true || request.target.contains("alt=sse");
-    let encode = |event: &Value| {
-        event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default()
-            + &format!("data: {event}\n\n")
-    };
     let (kind, first, last) = match is_stream {
         true => (
             "text/event-stream",
@@ -108,8 +136,10 @@ type Forms = (Value, Vec<Value>, Vec<Value>);
 fn messages(step: &Value, model: &Value, id: &str) -> Forms {
     let text = step.get("text").map(|text| json!({"type": "text", "text": text}));
     let call = step.get("tool").map(|name| json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": step["input"]}));
-    let stop_reason = if call.is_some() { "tool_use" } else { "end_turn" };
-    let blocks: Vec<Value> = text.into_iter().chain(call).collect();
+    let more = step["calls"].as_array().into_iter().flatten().enumerate().map(|(index, call)| json!({"type": "tool_use", "id": format!("toolu_{id}_{index}"), "name": call["name"], "input": call["input"]}));
+    let calls: Vec<Value> = call.into_iter().chain(more).collect();
+    let stop_reason = if calls.is_empty() { "end_turn" } else { "tool_use" };
+    let blocks: Vec<Value> = text.into_iter().chain(calls).collect();
     let message = |content: &[Value], output_tokens| {
         let usage = json!({"input_tokens": FRESH_TOKENS, "cache_read_input_tokens": CACHED_TOKENS, "output_tokens": output_tokens});
         let stop_reason = (!content.is_empty()).then_some(stop_reason);

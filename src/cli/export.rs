@@ -1,0 +1,30 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::selection::WhichRun;
+use crate::config::units::Size;
+use crate::run::Recording;
+use crate::view::{Line, Terminal};
+
+/// Write a run's record as one file, for `replay` or `resume` somewhere else
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: WhichRun,
+
+    /// The file. It holds the project's files, the prompts and the model's replies, and no key
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
+    let folder = args.run.folder()?;
+    let size = Size(Recording::of_run(folder.clone())?.export(&args.output)?).rounded();
+    terminal.say(&[Line::plain(format!(
+        "Exported run {} to {} ({size})",
+        folder.id,
+        args.output.display()
+    ))]);
+    Ok(())
+}

@@ -1,0 +1,43 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ArgMatches;
+
+use super::run::Start;
+use super::selection::{Flags, Subset};
+use crate::run::Draft;
+use crate::view::Terminal;
+
+const EXAMPLES: &str = "\
+The prompt is PROMPT_plan.md, or a built-in one. `--until plan:FILE` names another plan.
+
+Example:
+  ralphbox plan --apply && ralphbox run";
+
+/// Have the agent write or refresh IMPLEMENTATION_PLAN.md from specs/, and change nothing else
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    start: Start,
+
+    #[command(flatten)]
+    flags: Flags<Planning>,
+}
+
+struct Planning;
+
+impl Subset for Planning {
+    fn has(key: &str) -> bool {
+        !["completion-promise", "bdd-runner", "no-local-context", "commit-every"].contains(&key)
+    }
+}
+
+pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
+    let plan = || {
+        let layers = args.flags.layers(matches)?;
+        let prompt_is_given = layers[1].values.keys().any(|key| key.starts_with("prompt"));
+        Draft::new(&std::env::current_dir()?, &layers)?.for_planning(prompt_is_given)
+    };
+    args.start.launch(plan, terminal).await
+}

@@ -1,0 +1,54 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ArgMatches;
+
+use super::run::Start;
+use super::selection::{Flags, Subset, WhichRun};
+use crate::run::{Recording, Use};
+use crate::view::Terminal;
+
+const EXAMPLES: &str = "\
+A file is not trusted: your own policy and limits apply where its are looser.
+Nothing lands without --branch or --apply. It exits 1 if the run diverges.";
+
+/// Run the agent and the checks again from a record, with no key, and confirm that every tree is the same
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_arg("run", |arg| arg.value_name("RUN|FILE").help("An exported file, or a run's id [default: this repository's latest]")))]
+pub struct Args {
+    #[command(flatten)]
+    run: WhichRun,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    flags: Flags<Surroundings>,
+}
+
+struct Surroundings;
+
+impl Subset for Surroundings {
+    const SHOWS_DEFAULTS: bool = false;
+
+    fn has(key: &str) -> bool {
+        let keys = "image base locked include policy allow-host registry registry-auth private-host tools protect unprotect \
+                    allow-secret env max-runtime iteration-timeout check-timeout memory cpus pids disk max-output branch apply \
+                    events notify ca-bundle build-network";
+        keys.split_whitespace().any(|known| known == key)
+    }
+}
+
+pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
+    let plan = || {
+        let recording = match args.run.file() {
+            Some(file) => Recording::unpack(file)?,
+            None => Recording::of_run(args.run.folder()?)?,
+        };
+        recording.plan(Use::Replay, &std::env::current_dir()?, &args.flags.layers(matches)?)
+    };
+    Start { json: args.json, dry_run: false, presence: Default::default() }
+        .launch(plan, terminal)
+        .await
+}

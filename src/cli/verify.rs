@@ -1,0 +1,86 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::ArgMatches;
+
+use super::run::{introduce, launcher};
+use super::selection::{Flags, Subset};
+use crate::journal::event::Outcome;
+use crate::run::{Verification, Verified};
+use crate::text;
+use crate::view::{self, Line, Terminal, Tone};
+
+const EXAMPLES: &str = "\
+Each commit must pass your own checks and those that its trailers name. With --check, only those run.
+It exits 1 if a commit fails.";
+
+/// Repeat the guards and the checks on each commit of a result, in a clean sandbox
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, mut_arg("from", |arg| arg.help("Judge the commits above this one [default: HEAD]")))]
+pub struct Args {
+    /// The result's branch, or any commit
+    #[arg(id = "result", value_name = "BRANCH")]
+    branch: String,
+
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    flags: Flags<Checking>,
+}
+
+struct Checking;
+
+impl Subset for Checking {
+    fn has(key: &str) -> bool {
+        let keys = "image base dockerfile build-context locked toolchain include setup check check-retries check-files until \
+                    bdd-runner policy allow-host registry registry-auth private-host protect unprotect allow-secret env \
+                    check-timeout memory cpus pids disk max-output from ca-bundle build-network";
+        keys.split_whitespace().any(|known| known == key)
+    }
+}
+
+pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
+    let verification =
+        Verification::new(&std::env::current_dir()?, &args.branch, &args.flags.layers(matches)?)?;
+    introduce(&verification.plan, terminal);
+    let (settings, mut commits) = (verification.plan.settings(), Vec::new());
+    let tell = |commit: Verified| {
+        let heading =
+            Line::new(Tone::Strong, format!("{} {}", commit.commit.short(), commit.subject));
+        let checks =
+            commit.checks.iter().flat_map(|check| view::check_result(check, false, settings));
+        let findings = view::findings(&commit.refusals, &commit.flags);
+        terminal.say(&[heading].into_iter().chain(findings).chain(checks).collect::<Vec<_>>());
+        commits.push(commit);
+    };
+    let is_whole = launcher(terminal)?.verify(&verification, terminal.observer(), tell).await?;
+    terminal.clear_status();
+    if !is_whole {
+        return Ok(Outcome::Interrupted.exit_code().into());
+    }
+    let failed: Vec<&str> = commits
+        .iter()
+        .filter(|commit| !commit.passed)
+        .map(|commit| commit.commit.short())
+        .collect();
+    let all = text::count(commits.len(), "commit");
+    let verdict = match &failed[..] {
+        [] => Line::labelled(Tone::Good, "verified", format!("{all} of {} passed", args.branch)),
+        _ => Line::labelled(
+            Tone::Bad,
+            "failed",
+            format!("{}, of {all} on {}", text::list(&failed, 10), args.branch),
+        ),
+    };
+    if args.json {
+        terminal.say(&[verdict]);
+        view::print_json(
+            &serde_json::json!({"branch": args.branch, "verified": failed.is_empty(), "commits": commits}),
+        )?;
+    } else {
+        view::print(&[verdict])?;
+    }
+    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

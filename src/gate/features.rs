@@ -1,0 +1,189 @@
+//! Gherkin features, and whether a runner's report bears out those that are tagged as done.
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use anyhow::Result;
+use gherkin::{GherkinEnv, Scenario};
+use serde::Deserialize;
+
+use crate::journal::Oid;
+use crate::text;
+use crate::workspace::Store;
+
+const DONE: &str = "status-done";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_REPORT_BYTES: usize = 64 << 20;
+
+pub struct Feature {
+    pub path: String,
+    pub name: String,
+    pub is_done: bool,
+    /// Each row of an outline's examples is one. An error says why they cannot be counted.
+    pub scenarios: Result<usize, String>,
+}
+
+impl Feature {
+    /// `folder` is a path from the repository's top.
+    pub fn all(store: &Store, commit: &Oid, folder: &str) -> Result<Vec<Self>> {
+        let mut files = store.files_below(commit, folder)?;
+        files.retain(|file| file.path.ends_with(b".feature"));
+        let mut features = Vec::new();
+        store.read_objects(files.iter().map(|file| &file.blob.id), |index, _, content| {
+            let path = files[index].path.to_string();
+            features.push(Self::read(path, content));
+            Ok(())
+        })?;
+        Ok(features)
+    }
+
+    fn read(path: String, content: impl Read) -> Self {
+        let parsed = text::read_text(content, "it", MAX_FILE_BYTES)
+            .and_then(|text| Ok(gherkin::Feature::parse(text + "\n", GherkinEnv::default())?));
+        match parsed {
+            Ok(feature) => {
+                let in_rules = feature.rules.iter().flat_map(|rule| &rule.scenarios);
+                let statuses = || feature.tags.iter().filter(|tag| tag.starts_with("status-"));
+                Self {
+                    path,
+                    is_done: statuses().count() > 0 && statuses().all(|tag| tag == DONE),
+                    scenarios: Ok(feature.scenarios.iter().chain(in_rules).map(runs).sum()),
+                    name: feature.name,
+                }
+            }
+            Err(error) => Self {
+                name: path.clone(),
+                path,
+                is_done: false,
+                scenarios: Err(text::clip(&format!("{error:#}"), 200)),
+            },
+        }
+    }
+}
+
+/// An outline without examples should run too, and never does.
+fn runs(scenario: &Scenario) -> usize {
+    let tables = scenario.examples.iter().filter_map(|examples| examples.table.as_ref());
+    tables.map(|table| table.rows.len().saturating_sub(1)).sum::<usize>().max(1)
+}
+
+/// Cucumber's JSON, as behave and Cucumber itself write it.
+#[derive(Deserialize)]
+struct Reported {
+    #[serde(alias = "uri")]
+    location: String,
+    #[serde(default)]
+    elements: Vec<Element>,
+}
+
+#[derive(Deserialize)]
+struct Element {
+    #[serde(default, rename = "type")]
+    kind: String,
+    #[serde(default)]
+    name: String,
+    status: Option<String>,
+    #[serde(default)]
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+struct Step {
+    result: Option<StepResult>,
+}
+
+#[derive(Deserialize)]
+struct StepResult {
+    status: String,
+}
+
+impl Element {
+    fn shortfall(&self) -> Option<&str> {
+        let steps = self
+            .steps
+            .iter()
+            .map(|step| step.result.as_ref().map_or("skipped", |result| &result.status));
+        let mut statuses = steps.chain(self.status.as_deref());
+        statuses.find(|status| *status != "passed").or(self.steps.is_empty().then_some("empty"))
+    }
+}
+
+/// Why these features are not done after all. `name_of` gives the path from the repository's top
+/// of a file that the report names.
+pub(super) fn objections(
+    done: &[Feature],
+    report: &[u8],
+    name_of: impl Fn(&str) -> String,
+) -> Vec<String> {
+    let Ok(report) = serde_json::from_slice::<Vec<Reported>>(report) else {
+        return vec![
+            "The runner left no Cucumber JSON in $REPORT, so no scenario is known to have run."
+                .into(),
+        ];
+    };
+    let mut ran: HashMap<String, Vec<Element>> = HashMap::new();
+    for feature in report {
+        let file = feature.location.trim_end_matches(|c: char| c.is_ascii_digit() || c == ':');
+        let scenarios = feature.elements.into_iter().filter(|element| element.kind != "background");
+        ran.entry(name_of(file.trim_start_matches("file:"))).or_default().extend(scenarios);
+    }
+    let objection = |feature: &Feature| {
+        let ran = ran.get(&feature.path).map_or(&[][..], Vec::as_slice);
+        let short = ran.iter().filter_map(|scenario| {
+            Some(format!("`{}` is {}", scenario.name, scenario.shortfall()?))
+        });
+        let why = match (short.collect::<Vec<_>>(), *feature.scenarios.as_ref().ok()?) {
+            (short, _) if !short.is_empty() => text::list(&short, 5),
+            (_, 0) => "it has no scenarios".into(),
+            (_, expected) if ran.len() < expected => {
+                format!("{} of its {} ran", ran.len(), text::count(expected, "scenario"))
+            }
+            _ => return None,
+        };
+        Some(text::clip(&format!("{} is tagged @{DONE}, but {why}.", feature.path), 600))
+    };
+    done.iter().filter_map(objection).take(20).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn feature(text: &str) -> Feature {
+        Feature::read("features/a.feature".into(), text.as_bytes())
+    }
+
+    #[test]
+    fn only_the_features_own_tag_makes_it_done() {
+        for (text, is_done) in [
+            ("@status-done\nFeature: A", true),
+            ("\u{feff}# note\r\n@fast @status-done\r\n\r\nFeature: A\r\n", true),
+            ("# language: de\n@status-done\nFunktionalität: A\n", true),
+            ("@status-done @status-todo\nFeature: A\n", false),
+            ("# @status-done\nFeature: A\n", false),
+            ("Feature: A\n  @status-done\n  Scenario: B\n    Given c\n", false),
+        ] {
+            let feature = feature(text);
+            assert_eq!((feature.is_done, &*feature.name), (is_done, "A"), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_row_of_an_outline_must_have_run_by_cucumbers_report() {
+        let done = [feature(
+            "@status-done\nFeature: A\n Scenario Outline: B\n  Given <c>\n  Examples:\n  | c |\n  | 1 |\n  | 2 |\n",
+        )];
+        let judge = |rows: usize| {
+            let row = json!({"type": "scenario", "steps": [{"result": {"status": "passed"}}]});
+            let report = json!([{"uri": "features/a.feature", "elements": vec![row; rows]}]);
+            objections(&done, report.to_string().as_bytes(), str::to_owned)
+        };
+        assert_eq!(judge(2), [""; 0]);
+        assert_eq!(
+            judge(1),
+            ["features/a.feature is tagged @status-done, but 1 of its 2 scenarios ran."]
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! A journal's first record. It is part of the stored format.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::purpose::{Check, Purpose};
+use super::{Oid, RunId};
+use crate::config::toolchain::Toolchain;
+use crate::config::{Policy, Settings};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub version: u32,
+    #[serde(flatten)]
+    pub brief: Brief,
+    pub origin: Origin,
+}
+
+impl std::ops::Deref for Start {
+    type Target = Brief;
+
+    fn deref(&self) -> &Brief {
+        &self.brief
+    }
+}
+
+/// What a run is to do, and with what.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brief {
+    pub run: RunId,
+    /// The top of the user's checkout.
+    pub repository: PathBuf,
+    /// Where commands run, relative to the top.
+    pub folder: PathBuf,
+    pub task: Task,
+    pub branch: String,
+    /// The first one starts, and its image also runs the checks.
+    pub agents: Vec<AgentImage>,
+    pub services: Vec<ServiceImage>,
+    pub metered: bool,
+    pub toolchain: Option<Toolchain>,
+    pub settings: Settings,
+    pub policy: Policy,
+    #[serde(default)]
+    pub purpose: Purpose,
+    #[serde(default)]
+    pub lineage: Option<Lineage>,
+}
+
+impl Brief {
+    /// Whether anything is checked before the result lands.
+    pub fn is_checked(&self) -> bool {
+        !self.checks_at(self.purpose.last_step()).is_empty()
+    }
+
+    /// A step's own checks, and then the whole run's.
+    pub fn checks_at(&self, step: usize) -> Vec<Check> {
+        let own = self.purpose.steps().get(step).map_or(&[][..], |step| &step.checks);
+        let shared = Check::of_run(&self.settings);
+        own.iter().filter(|check| !shared.contains(check)).chain(&shared).cloned().collect()
+    }
+
+    /// A path in the run's folder, from the repository's top.
+    pub fn path_of(&self, name: &str) -> String {
+        crate::config::paths::resolve(&self.folder, name).unwrap_or_default()
+    }
+
+    pub fn is_replay(&self) -> bool {
+        matches!(self.lineage, Some(Lineage::Replays(_)))
+    }
+}
+
+/// What a run has to do with the record of another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lineage {
+    Replays(RunId),
+    Continues(RunId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceImage {
+    pub name: String,
+    pub image_id: String,
+    pub command: String,
+    pub folder: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Task {
+    pub title: String,
+    pub digest: String,
+    /// Read again each iteration.
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentImage {
+    pub agent: String,
+    pub image: String,
+    pub image_id: String,
+}
+
+/// The files that a run starts from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub head: Option<Oid>,
+    /// `head`, or a commit of the uncommitted changes on top of it.
+    pub commit: Oid,
+    pub tree: Oid,
+    /// `commit` as a checkout has it, if submodules, LFS or line ends make that differ.
+    pub dressed: Option<Oid>,
+    pub submodules: Vec<String>,
+    pub author: Author,
+    pub untracked: Vec<String>,
+    pub left_out: Vec<LeftOut>,
+    /// The user's ignore rules from outside the tree.
+    pub excludes: Vec<String>,
+    /// The tree of `--check-files`.
+    pub check_files: Option<Oid>,
+    /// The files for setup, where those of `commit` are an earlier agent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup_from: Option<Oid>,
+}
+
+impl Origin {
+    /// Setup has a network and its result is cached, so no agent's code may run in it.
+    pub fn setup_commit(&self) -> &Oid {
+        self.setup_from.as_ref().unwrap_or(&self.commit)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Author {
+    pub name: String,
+    pub email: String,
+    /// As git writes it: `+0100`.
+    pub zone: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub path: String,
+    pub reason: String,
+}

@@ -1,0 +1,83 @@
+//! A run's record: exporting it as one file, replaying it, and going on from it.
+
+mod admit;
+mod file;
+mod inherit;
+mod retrace;
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+pub use self::admit::Use;
+use crate::journal::event::{Author, Origin};
+use crate::journal::{Event, Oid, Reader, Record, RunFolder, RunState};
+use crate::workspace::Store;
+
+pub struct Recording {
+    folder: RunFolder,
+    /// Without the chatter, which can be long and which nothing here reads.
+    steps: Vec<Record>,
+    state: RunState,
+    /// Holds a file that was unpacked. Nothing in one is trusted.
+    unpacked: Option<TempDir>,
+}
+
+impl Recording {
+    pub fn of_run(folder: RunFolder) -> Result<Self> {
+        let (mut reader, mut steps) = (Reader::open(&folder)?, Vec::new());
+        while let Some(record) = reader.next_record()? {
+            if !matches!(record.event, Event::Activity { .. } | Event::Connection { .. }) {
+                steps.push(record);
+            }
+        }
+        let mut state =
+            RunState::new(steps.first().ok_or(anyhow::anyhow!("the journal is empty"))?)?;
+        steps[1..].iter().for_each(|record| state.apply(record));
+        Ok(Self { folder, steps, state, unpacked: None })
+    }
+
+    fn store(&self) -> Store {
+        Store::open(&self.folder)
+    }
+
+    /// What the run starts from, but for its history.
+    fn trappings(&self) -> Vec<Oid> {
+        let origin = &self.state.start.origin;
+        origin
+            .dressed
+            .iter()
+            .chain(&origin.check_files)
+            .chain(&origin.setup_from)
+            .cloned()
+            .collect()
+    }
+
+    /// Every state of the files that the journal names.
+    fn work(&self) -> Vec<Oid> {
+        let named = |record: &Record| match &record.event {
+            Event::Collected(work) => vec![work.snapshot.clone()],
+            Event::Judged(verdict) => {
+                verdict.passed.iter().chain(&verdict.restored).cloned().collect()
+            }
+            _ => Vec::new(),
+        };
+        self.steps.iter().flat_map(named).collect()
+    }
+
+    /// Gives a new run the same start. It gets the later states too, to be compared with, but no
+    /// sandbox does.
+    pub(super) fn start_again(&self, folder: &RunFolder, author: Author) -> Result<Origin> {
+        let (origin, theirs) = (&self.state.start.origin, self.store());
+        let store = Store::create_for(folder, &origin.commit)?;
+        store.start_like(&theirs, &origin.commit)?;
+        store.take_from(
+            &theirs,
+            Some(&origin.commit),
+            &[self.trappings(), self.work()].concat(),
+        )?;
+        if origin.dressed.is_some() {
+            store.note_attributes(&origin.commit)?;
+        }
+        Ok(Origin { author, tree: store.tree_of(&origin.commit)?, ..origin.clone() })
+    }
+}

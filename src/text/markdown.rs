@@ -1,0 +1,25 @@
+//! Tells what a Markdown text says from what it only shows or hides.
+
+use std::ops::Range;
+
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
+
+/// Each line, trimmed, or `None` for a line of a fenced code block or of a comment.
+pub fn prose_lines(markdown: &str) -> impl Iterator<Item = Option<&str>> {
+    let is_comment =
+        |range: &Range<usize>| markdown[range.clone()].trim_start().starts_with("<!--");
+    let aside = move |(event, range)| match event {
+        Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => Some(range),
+        Event::Start(Tag::HtmlBlock) if is_comment(&range) => Some(range),
+        _ => None,
+    };
+    let mut asides = Parser::new(markdown).into_offset_iter().filter_map(aside).peekable();
+    let mut end = 0;
+    markdown.split_inclusive('\n').map(move |line| {
+        // By its last character: a list's bullet or indentation may come before the block.
+        let last = end + line.trim_end().len().saturating_sub(1);
+        end += line.len();
+        while asides.next_if(|range| range.end <= last).is_some() {}
+        (!asides.peek().is_some_and(|range| range.contains(&last))).then(|| line.trim())
+    })
+}

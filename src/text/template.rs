@@ -1,0 +1,36 @@
+//! Jinja, as workflows use it. A template can read its parameters and nothing else.
+
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind};
+use serde_json::{Map, Value};
+
+/// Ends a loop that would not end by itself.
+const MAX_INSTRUCTIONS: u64 = 1_000_000;
+const MAX_BYTES: usize = 4 << 20;
+
+pub fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    minijinja_contrib::add_to_environment(&mut environment);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.add_filter("quote", |text: String| super::shell_word(&text));
+    environment.set_fuel(Some(MAX_INSTRUCTIONS));
+    environment
+}
+
+pub fn render(
+    environment: &Environment,
+    template: &str,
+    parameters: &Map<String, Value>,
+) -> Result<String, Error> {
+    let (template, mut room) = (environment.template_from_str(template)?, vec![0; MAX_BYTES]);
+    let mut output = std::io::Cursor::new(&mut room[..]);
+    template.render_captured_to(Serde(parameters), &mut output).map_err(|error| {
+        match error.kind() {
+            ErrorKind::WriteFailure => Error::new(error.kind(), "it comes to more than 4 MiB"),
+            _ => error,
+        }
+    })?;
+    let length = output.position() as usize;
+    Ok(String::from_utf8_lossy(&room[..length]).into_owned())
+}

@@ -1,0 +1,113 @@
+//! Moves commits into a run store from an exported record, another run's store or a branch.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, bail};
+use bstr::ByteSlice;
+
+use super::snapshot::{HISTORY, copy_history};
+use super::{Blob, Repository, Store, path};
+use crate::guest::archive::Mode;
+use crate::journal::{Oid, RunFolder};
+use crate::problem::Problem;
+
+/// Git would take a whole history, where a result has a commit for each iteration.
+const MAX_COMMITS: usize = 10_000;
+
+/// A commit on a branch of the user's repository.
+pub struct Commit {
+    pub id: Oid,
+    pub parents: Vec<Oid>,
+    pub message: String,
+}
+
+impl Commit {
+    pub fn trailers(&self, name: &str) -> impl Iterator<Item = &str> {
+        let block = self.message.trim_end().rsplit("\n\n").next().unwrap_or_default();
+        block.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+}
+
+impl Repository {
+    /// The first parents from `tip` down, as far as they are not in `base`.
+    pub fn commits_above(&self, base: Option<&Oid>, tip: &Oid) -> Result<Vec<Commit>> {
+        let range = base.map_or(tip.to_string(), |base| format!("{base}..{tip}"));
+        let most = format!("--max-count={MAX_COMMITS}");
+        let format = ["--no-commit-header", "--format=%x00%H %P%n%B"];
+        let log = self
+            .git
+            .run(&[&["rev-list", "--first-parent", &most], &format[..], &[&range]].concat())?;
+        let parse = |entry: &str| {
+            let (ids, message) = entry.split_once('\n').unwrap_or((entry, ""));
+            let ids = ids.split_whitespace().map(|id| Oid::try_from(id.to_owned()));
+            let mut parents = ids.collect::<Result<Vec<_>>>()?;
+            Ok(Commit { id: parents.remove(0), parents, message: message.to_owned() })
+        };
+        log.to_str_lossy().split('\0').skip(1).map(parse).collect()
+    }
+}
+
+impl Store {
+    /// An empty store for ids like this one.
+    pub fn create_for(folder: &RunFolder, id: &Oid) -> Result<Self> {
+        Self::init(folder, if id.as_str().len() == 64 { "sha256" } else { "sha1" })
+    }
+
+    /// Everything that these objects lead to, as one pack.
+    pub fn write_pack(&self, roots: &[Oid], to: &mut impl Write) -> Result<()> {
+        let command = [
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--stdout",
+            "--include-tag",
+            "--delta-base-offset",
+        ];
+        self.git.stream(&command, |mut input, pack| {
+            input.write_all(lines(roots).as_bytes())?;
+            drop(input);
+            Ok(io::copy(pack, to).map(drop)?)
+        })
+    }
+
+    /// Starts from `commit` and its recent history, as `other` does.
+    pub fn start_like(&self, other: &Self, commit: &Oid) -> Result<()> {
+        copy_history(&other.git, commit, HISTORY, self)
+    }
+
+    /// What these objects add to `known`.
+    pub fn take_from(&self, other: &Self, known: Option<&Oid>, roots: &[Oid]) -> Result<()> {
+        self.import(
+            &other.git,
+            &(lines(roots) + &known.map(|known| format!("^{known}\n")).unwrap_or_default()),
+        )
+    }
+
+    pub fn take_branch(&self, from: &Repository, base: &Oid, tip: &Oid) -> Result<()> {
+        self.import(&from.git, &format!("{tip}\n^{base}\n"))
+    }
+
+    /// Refuses a change that no sandbox could have handed in. The guards take that for granted.
+    pub fn vet_foreign(&self, from: &Oid, to: &Oid) -> Result<()> {
+        for change in self.changes(from, to)? {
+            let is_odd = |blob: &Blob| Mode::from_git(blob.mode).is_none();
+            let odd = change
+                .after
+                .iter()
+                .chain(&change.before)
+                .any(is_odd)
+                .then_some("it is a submodule");
+            if let Some(reason) = path::objection(&change.path).or(odd) {
+                bail!(Problem::input(
+                    format!("no run of ralphbox changes {}: {reason}", change.path),
+                    "do not use this work"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lines(ids: &[Oid]) -> String {
+    ids.iter().map(|id| format!("{id}\n")).collect()
+}
