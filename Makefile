@@ -1,9 +1,9 @@
 .PHONY: demo test bench lint base test-images crash-test slow-test
 
-# The whole loop on a small project, with a scripted model and no key.
+# The whole loop on a small project, with a scripted model and no key. EXAMPLE picks another folder of examples/.
 demo: base
 	cargo build --locked --bin ralphbox --example demo
-	cargo run --locked --quiet --example demo
+	cargo run --locked --quiet --example demo -- $(EXAMPLE)
 
 test: test-images
 	cargo test --locked

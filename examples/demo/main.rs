@@ -1,4 +1,4 @@
-//! `make demo`: the whole loop on a small project. Only the model's replies are scripted.
+//! `make demo`: one of the examples, on a copy of its project. Only the model's replies are scripted.
 #![allow(clippy::print_stdout)]
 
 #[allow(dead_code)]
@@ -13,70 +13,58 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-const CHECK: &str = "python3 -m unittest";
+const SCRIPT: &str = r#"
+cp -R "$EXAMPLE/project" project && cd project
+git init --quiet --initial-branch=main
+git config user.name demo && git config user.email demo@localhost
+git add --all && git commit --quiet --message 'Start the project'
+echo; sed 1d "$EXAMPLE/run.sh"; echo
+sh "$EXAMPLE/run.sh" "$@"
+git --no-pager log --patch --decorate --branches='ralphbox/*' ^main
+"#;
 
 fn main() -> Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let name = arguments.next().unwrap_or("demo".into());
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name);
+    let replies = serde_json::from_str(&fs_err::read_to_string(example.join("replies.json"))?)?;
     let built = std::env::current_exe()?.ancestors().nth(2).context("no build folder")?.to_owned();
     let scratch = tempfile::Builder::new().prefix("ralphbox-demo-").tempdir()?.keep();
-    let project = scratch.join("project");
-    let run = |program: &Path, args: &[&str]| {
-        let mut command = Command::new(program);
-        // Your own keys and settings play no part.
-        let needed = |name: &str| {
-            name == "PATH"
-                || name.starts_with("DOCKER_")
-                || name.starts_with("SSL_")
-                || name.to_lowercase().ends_with("_proxy")
-        };
-        command
-            .env_clear()
-            .envs(std::env::vars().filter(|(name, _)| needed(name)))
-            .env("HOME", &scratch);
-        if let (None, Some(home)) = (std::env::var_os("DOCKER_CONFIG"), std::env::home_dir()) {
-            command.env("DOCKER_CONFIG", home.join(".docker"));
-        }
-        let status = command
-            .env("ANTHROPIC_API_KEY", "made-up-for-the-demo")
-            .current_dir(&project)
-            .args(args)
-            .status()?;
-        ensure!(status.success(), "{} failed", program.display());
-        Ok(())
-    };
-    let git = |args: &[&str]| {
-        run(
-            Path::new("git"),
-            &[&["--no-pager", "-c", "user.name=demo", "-c", "user.email=demo@localhost"], args]
-                .concat(),
-        )
-    };
+    model::write_exchanges(&replies, &scratch.join("replies"));
+    println!(
+        "\nClaude Code, the sandbox and the checks are real. The model's replies are played back, as in"
+    );
+    println!("`ralphbox replay`, so no key is needed.");
 
-    fs_err::create_dir(&project)?;
-    for file in fs_err::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo/project"))? {
-        let file = file?;
-        fs_err::copy(file.path(), project.join(file.file_name()))?;
+    // Your own keys and settings play no part.
+    let needed = |name: &str| {
+        ["TERM", "LANG"].contains(&name)
+            || name.starts_with("DOCKER_")
+            || name.starts_with("SSL_")
+            || name.to_lowercase().ends_with("_proxy")
+    };
+    let mut shell = Command::new("sh");
+    shell.env_clear().envs(std::env::vars().filter(|(name, _)| needed(name)));
+    if let (None, Some(home)) = (std::env::var_os("DOCKER_CONFIG"), std::env::home_dir()) {
+        shell.env("DOCKER_CONFIG", home.join(".docker"));
     }
-    git(&["init", "--quiet", "--initial-branch=main"])?;
-    git(&["add", "--all"])?;
-    git(&["commit", "--quiet", "--message=Add is_leap"])?;
-
-    let model = model::Model::start(serde_json::from_str(include_str!("replies.json"))?);
-    println!(
-        "\nClaude Code, the sandbox and the checks are real. The model's replies are scripted, so no key is"
+    shell.env("PATH", format!("{}:{}", built.display(), std::env::var("PATH")?));
+    shell.envs([
+        ("HOME", &scratch),
+        ("EXAMPLE", &example),
+        ("RALPHBOX_REPLIES", &scratch.join("replies")),
+    ]);
+    ensure!(
+        shell
+            .current_dir(&scratch)
+            .args(["-ec", SCRIPT, "demo"])
+            .args(arguments)
+            .status()?
+            .success(),
+        "the example failed"
     );
     println!(
-        "needed and the cost below is not billed.\n\n$ ralphbox run --image claude --check '{CHECK}'\n"
-    );
-    run(
-        &built.join("ralphbox"),
-        &["run", "--image", "claude", "--check", CHECK, "--model-url", &model.url()],
-    )?;
-
-    println!("\n$ git log --patch main..ralphbox/RUN\n");
-    git(&["log", "--patch", "--decorate", "--branches=ralphbox/*", "^main"])?;
-    println!(
-        "\nThe project is in {}. To use the commands above there, set HOME={}.",
-        project.display(),
+        "\nThe project is in {0}/project. To use the commands above there, set HOME={0}.",
         scratch.display()
     );
     Ok(())

@@ -5,7 +5,7 @@ FROM ${BASE} AS tools
 COPY ca.pem /tmp/ca.pem
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends busybox-static curl docker-registry gcc git libc6-dev make redis-server \
- && python3 -m pip install --quiet --cert /tmp/ca.pem --break-system-packages --no-cache-dir uv \
+ && python3 -m pip install --quiet --cert /tmp/ca.pem --break-system-packages --no-cache-dir behave uv \
  && rm -rf /var/lib/apt/lists/* /tmp/ca.pem
 COPY rust /usr/local/
 
