@@ -5,6 +5,7 @@
 mod doors;
 mod footprint;
 mod loops;
+mod report;
 mod setup;
 #[allow(dead_code)]
 #[path = "../../tests/e2e/support/mod.rs"]
@@ -13,12 +14,13 @@ mod support;
 use std::time::Instant;
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("hand-over", loops::hand_over),
         ("setup", setup::measure),
         ("doors", doors::measure),
         ("commands", footprint::commands),
         ("memory", footprint::memory),
+        ("report", report::measure),
         ("shapes", loops::shapes),
         ("huge", loops::huge),
     ];
