@@ -43,6 +43,7 @@ impl Session {
         prompt: String,
         lend: &(dyn Fn(bool) + Send + Sync),
     ) -> Result<Option<Trouble>> {
+        fs_err::write(self.folder.prompt(self.journal.read(RunState::iterations) + 1), &prompt)?;
         let file = format!("{HOME}/{TASK_FILE}");
         let opening = if prompt.len() <= MAX_OPENING_BYTES {
             prompt.clone()

@@ -181,11 +181,12 @@ fn a_later_job_resumes_an_exported_run_with_its_work_and_its_counters() {
         .finish()
         .exits(130);
     let (clone, record) = elsewhere(&project);
-    clone.commit(&[("later.txt", "The base has moved on.")]);
+    clone.commit(&[("PROMPT.md", "Here is the answer.")]);
     clone.ralphbox(&["resume", &record]).exits(3).says("--max-iterations 2");
     let result =
         clone.ralphbox(&["resume", &record, "--json", "--max-iterations", "3"]).exits(0).json();
     assert_eq!((&result["iterations"], clone.landed("three")), (&json!(3), "1\n2".into()));
+    assert_has(&clone.log("3-prompt.md"), "Here is the answer.");
 }
 
 #[test]

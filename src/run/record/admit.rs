@@ -14,6 +14,7 @@ use crate::config::paths::resolve;
 use crate::config::trust::is_harmless;
 use crate::journal::Event;
 use crate::journal::event::{Lineage, Outcome};
+use crate::journal::purpose::Purpose;
 use crate::problem::Problem;
 use crate::run::images::is_pinned;
 use crate::run::plan::{Draft, Plan, marker_file};
@@ -72,15 +73,8 @@ impl Recording {
         draft.stack.push(&Layer { origin: "the record".into(), values, note })?;
         self.choose_start(purpose, &mut draft, &is_flag)?;
 
-        let text = task::read(&self.folder.task())?;
-        let file = marker_file(run.task.file.as_deref(), &run.repository)
-            .and_then(|file| resolve(Path::new(""), &file));
-        // A run reads its prompt file again and again, so the record must not pick just any file here.
-        let file = file.map(|file| draft.repository.top.join(file));
-        let file = file.filter(|file| {
-            purpose == Use::Replay || task::read(file).is_ok_and(|ours| ours == text)
-        });
-        let mut plan = draft.finish(TaskText { text, file }, run.purpose.clone())?;
+        let task = self.task(purpose, &draft)?;
+        let mut plan = draft.finish(task, run.purpose.clone())?;
         plan.folder =
             resolve(Path::new(""), &run.folder.to_string_lossy()).unwrap_or_default().into();
         plan.guess.toolchain.clone_from(&run.toolchain);
@@ -93,6 +87,24 @@ impl Recording {
         let lineage = if purpose == Use::Replay { Lineage::Replays } else { Lineage::Continues };
         plan.record = Some((lineage(run.run.clone()), Arc::new(self)));
         Ok(plan)
+    }
+
+    /// A resumed run is steered like any other, by a flag or by its prompt file.
+    fn task(&self, purpose: Use, draft: &Draft) -> Result<TaskText> {
+        let (run, settings, top) = (&self.state.start, &draft.stack.settings, &draft.repository.top);
+        let text = task::read(&self.folder.task())?;
+        let file = marker_file(run.task.file.as_deref(), &run.repository).and_then(|file| resolve(Path::new(""), &file));
+        let file = file.map(|file| top.join(file));
+        if purpose == Use::Replay {
+            return Ok(TaskText { text, file });
+        }
+        let is_given = settings.prompt.is_some() || settings.prompt_file.is_some();
+        let is_usual = file.is_some() && file == task::in_any_case(&draft.here.join(task::DEFAULT_FILE));
+        if matches!(run.purpose, Purpose::Task) && (is_given || is_usual) {
+            return TaskText::load(settings, (&draft.here, top), task::DEFAULT_FILE, None);
+        }
+        // The record must not pick just any file here for the agent to be shown.
+        Ok(TaskText { file: file.filter(|file| task::read(file).is_ok_and(|ours| ours == text)), text })
     }
 
     fn vet(&self, purpose: Use) -> Result<()> {
