@@ -36,7 +36,7 @@ impl Subset for Surroundings {
         let keys = "image base locked include policy allow-host registry registry-auth private-host tools protect unprotect \
                     allow-secret env max-runtime iteration-timeout check-timeout memory cpus pids disk max-output branch apply \
                     events notify ca-bundle build-network";
-        keys.split_whitespace().any(|known| known == key)
+        crate::text::is_among(keys, key)
     }
 }
 

@@ -36,9 +36,7 @@ impl Subset for Changeable {
     fn has(key: &str) -> bool {
         let keys = "iteration-timeout check-timeout memory cpus pids disk setup check check-retries allow-host registry \
                     registry-auth private-host unprotect allow-secret env model model-url ca-bundle apply events notify";
-        key.starts_with("max-")
-            || key.starts_with("stuck-")
-            || keys.split_whitespace().any(|known| known == key)
+        key.starts_with("max-") || key.starts_with("stuck-") || crate::text::is_among(keys, key)
     }
 }
 

@@ -37,7 +37,7 @@ impl Subset for Checking {
         let keys = "image base dockerfile build-context locked toolchain include setup check check-retries check-files until \
                     bdd-runner policy allow-host registry registry-auth private-host protect unprotect allow-secret env \
                     check-timeout memory cpus pids disk max-output from ca-bundle build-network";
-        keys.split_whitespace().any(|known| known == key)
+        crate::text::is_among(keys, key)
     }
 }
 

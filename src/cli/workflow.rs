@@ -58,7 +58,8 @@ pub struct ForWorkflows;
 impl Subset for ForWorkflows {
     /// The file has the prompts, and says when a step is done and what the agent remembers.
     fn has(key: &str) -> bool {
-        !"prompt prompt-file until completion-promise continue commit-every bdd-runner no-local-context".split(' ').any(|other| other == key)
+        let keys = "prompt prompt-file until completion-promise continue commit-every bdd-runner no-local-context";
+        !text::is_among(keys, key)
     }
 }
 

@@ -1,13 +1,16 @@
 //! A run's append-only record of typed events, and the state that they add up to.
 
 mod clock;
+mod ending;
 pub mod event;
+mod fold;
 mod folder;
 mod oid;
 pub mod purpose;
 mod reader;
 mod start;
 mod state;
+mod verdict;
 mod writer;
 
 pub use clock::Clock;

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::plan::{Draft, Plan};
 use super::task::TaskText;
+use super::{Draft, Plan};
 use super::{Launcher, images, origin};
 use crate::config::layers::Layer;
 use crate::gate::{Guards, Judge, Rigour};

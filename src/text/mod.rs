@@ -45,3 +45,8 @@ pub fn shell_words(script: &str) -> impl Iterator<Item = &str> {
     let is_gap = |c: char| c.is_whitespace() || ";&|()`<\"'".contains(c);
     script.split(is_gap).filter(|word| !word.is_empty())
 }
+
+/// Whether a word is one of these, which white space separates.
+pub fn is_among(words: &str, word: &str) -> bool {
+    words.split_whitespace().any(|listed| listed == word)
+}

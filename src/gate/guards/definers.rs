@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::config::paths::resolve;
-use crate::text::shell_words;
+use crate::text::{is_among, shell_words};
 
 /// Task runners, each with the names that it looks for. A new one could take an old one's place.
 const RUNNERS: [(&str, &[&str]); 7] = [
@@ -147,7 +147,7 @@ impl Search<'_> {
                     entry.unwrap_or_default(),
                     depth,
                 );
-            } else if READERS.split_whitespace().any(|reader| reader == name) {
+            } else if is_among(READERS, name) {
                 break;
             }
         }

@@ -6,6 +6,7 @@ mod failure;
 mod player;
 mod prices;
 mod reply;
+mod retry;
 mod sse;
 mod tape;
 mod tools;
@@ -20,7 +21,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use secrecy::SecretString;
 use tokio::sync::{Semaphore, watch};
@@ -29,16 +30,15 @@ use url::Url;
 pub use self::api::Provider;
 pub use self::budget::Budget;
 use self::budget::Meter;
-use self::failure::Failure;
 pub use self::player::Player;
 pub use self::prices::Prices;
 pub use self::tape::Recorder;
 use self::tape::Take;
 pub use self::tools::ToolFilter;
 use self::usage::Demand;
-use super::upstream::{Addresses, Upstream, is_untrusted_certificate};
+use super::upstream::Upstream;
 use super::{Body, full, only_headers};
-use crate::journal::event::{Outcome, Stop};
+use crate::journal::event::Stop;
 use crate::journal::{Event, Journal};
 use crate::text::{self, secrets};
 
@@ -48,8 +48,6 @@ const MAX_REQUEST_BYTES: usize = 32 << 20;
 const MAX_PARALLEL_REQUESTS: usize = 16;
 /// Claude Code gives up on a request after about five minutes without an answer.
 const MAX_HOLD: Duration = Duration::from_secs(240);
-/// A server that has never answered is more likely misnamed than down.
-const MAX_FIRST_ATTEMPTS: u32 = 3;
 
 const REQUEST_HEADERS: [&str; 14] = [
     "accept",
@@ -227,114 +225,6 @@ impl ModelDoor {
         };
         meter.status = Some(reply.status());
         Ok(Ok((reply, meter)))
-    }
-
-    /// Sends the request until the provider takes it, or answers in the provider's place.
-    async fn exchange(
-        &self,
-        (url, headers, bytes): (Url, HeaderMap, Bytes),
-        demand: &Demand,
-        take: &mut Take,
-    ) -> Result<Answer> {
-        let mut held = Duration::ZERO;
-        loop {
-            let earlier = self.trouble.borrow().clone();
-            if let Some(trouble) = earlier {
-                return Ok(Err(self.give_up(trouble)));
-            }
-            let Some(mut meter) = self.board.budget.admit(demand).await? else {
-                return Ok(Err(self.give_up(Trouble::Spent)));
-            };
-            let mut request = reqwest::Request::new(Method::POST, url.clone());
-            (*request.headers_mut(), *request.body_mut()) =
-                (headers.clone(), Some(bytes.clone().into()));
-            let failure = match self.board.upstream.send(request, Addresses::Any).await {
-                Ok(reply) if reply.status().is_success() => {
-                    meter.status = Some(reply.status());
-                    return Ok(Ok((reply, meter)));
-                }
-                Ok(reply) => {
-                    meter.waive(Some(reply.status()));
-                    let (status, headers) = (reply.status(), reply.headers().clone());
-                    let body = self
-                        .hidden
-                        .redact(&reply::read_whole(reply).await.unwrap_or_default())
-                        .into_owned();
-                    match Failure::of(status, &headers, &body) {
-                        Some(failure) => failure,
-                        None => return Ok(Err(pass_on_error(status, body, take))),
-                    }
-                }
-                Err(error) => {
-                    let never_sent = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-                    // A request that did arrive may be billed, so dropping the meter charges it.
-                    if never_sent {
-                        meter.waive(None)
-                    } else {
-                        drop(meter)
-                    }
-                    Failure::Unreachable { never_sent, error }
-                }
-            };
-            let (reason, duration) = match self.assess(failure) {
-                Trouble::Wait { reason, duration }
-                    if held + duration <= self.patience && self.journal.may_wait(duration) =>
-                {
-                    (reason, duration)
-                }
-                trouble => return Ok(Err(self.give_up(trouble))),
-            };
-            held += duration;
-            self.journal.wait(reason, duration).await?;
-        }
-    }
-
-    fn assess(&self, failure: Failure) -> Trouble {
-        let Account { url, variable, .. } = &self.account;
-        let fatal = |reason: String, hint: &str| {
-            Trouble::Fatal(Stop::new(Outcome::Error, reason).hint(hint))
-        };
-        match failure {
-            Failure::BadKey(detail) => fatal(
-                format!("the provider refused the key in {variable} ({detail})"),
-                &format!("set {variable} to a working key"),
-            ),
-            Failure::NoCredit(detail) => fatal(
-                format!("the account behind {variable} cannot pay ({detail})"),
-                "add credit or raise the spending limit with the provider",
-            ),
-            Failure::Unreachable { error, .. }
-                if is_untrusted_certificate(&error) && !self.was_reached() =>
-            {
-                fatal(
-                    format!("the certificate of {url} is not trusted: {}", error.root_cause()),
-                    "name its certificate authority with --ca-bundle",
-                )
-            }
-            Failure::Unreachable { never_sent, error } => {
-                let reason = format!("cannot reach {url}: {}", error.root_cause());
-                let is_hopeless =
-                    self.failures_in_a_row.load(Ordering::Relaxed) + 1 >= MAX_FIRST_ATTEMPTS;
-                if never_sent && is_hopeless && !self.was_reached() {
-                    return fatal(reason, "check --model-url, your network and HTTPS_PROXY");
-                }
-                Trouble::Wait { reason, duration: self.backoff() }
-            }
-            Failure::Busy { reason, retry_after } => {
-                let backoff = self.backoff();
-                Trouble::Wait { reason, duration: retry_after.unwrap_or(backoff) }
-            }
-        }
-    }
-
-    fn was_reached(&self) -> bool {
-        self.journal.read(|state| state.provider_reached)
-    }
-
-    /// Doubles from a second to a minute. Jitter keeps parallel requests apart.
-    fn backoff(&self) -> Duration {
-        let failures = self.failures_in_a_row.fetch_add(1, Ordering::Relaxed);
-        Duration::from_secs(1 << failures.min(6)).mul_f64(0.75 + fastrand::f64() / 4.0)
     }
 
     /// Tells the loop, and gives the agent the one reply that it does not retry.

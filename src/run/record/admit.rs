@@ -16,10 +16,11 @@ use crate::journal::Event;
 use crate::journal::event::{Lineage, Outcome};
 use crate::journal::purpose::Purpose;
 use crate::problem::Problem;
+use crate::run::Draft;
 use crate::run::images::is_pinned;
-use crate::run::plan::{Draft, Plan, marker_file};
+use crate::run::plan::{Plan, marker_file};
 use crate::run::task::{self, TaskText};
-use crate::text;
+use crate::text::{self, is_among};
 
 /// These act only inside a sandbox.
 const OF_THE_WORK: &str =
@@ -35,10 +36,6 @@ const ELSEWHERE: &str = "policy allow-host registry private-host tools unprotect
 pub enum Use {
     Replay,
     Resume,
-}
-
-fn is_among(keys: &str, key: &str) -> bool {
-    keys.split_whitespace().any(|listed| listed == key)
 }
 
 impl Recording {
@@ -91,20 +88,26 @@ impl Recording {
 
     /// A resumed run is steered like any other, by a flag or by its prompt file.
     fn task(&self, purpose: Use, draft: &Draft) -> Result<TaskText> {
-        let (run, settings, top) = (&self.state.start, &draft.stack.settings, &draft.repository.top);
+        let (run, settings, top) =
+            (&self.state.start, &draft.stack.settings, &draft.repository.top);
         let text = task::read(&self.folder.task())?;
-        let file = marker_file(run.task.file.as_deref(), &run.repository).and_then(|file| resolve(Path::new(""), &file));
+        let file = marker_file(run.task.file.as_deref(), &run.repository)
+            .and_then(|file| resolve(Path::new(""), &file));
         let file = file.map(|file| top.join(file));
         if purpose == Use::Replay {
             return Ok(TaskText { text, file });
         }
         let is_given = settings.prompt.is_some() || settings.prompt_file.is_some();
-        let is_usual = file.is_some() && file == task::in_any_case(&draft.here.join(task::DEFAULT_FILE));
+        let is_usual =
+            file.is_some() && file == task::in_any_case(&draft.here.join(task::DEFAULT_FILE));
         if matches!(run.purpose, Purpose::Task) && (is_given || is_usual) {
             return TaskText::load(settings, (&draft.here, top), task::DEFAULT_FILE, None);
         }
         // The record must not pick just any file here for the agent to be shown.
-        Ok(TaskText { file: file.filter(|file| task::read(file).is_ok_and(|ours| ours == text)), text })
+        Ok(TaskText {
+            file: file.filter(|file| task::read(file).is_ok_and(|ours| ours == text)),
+            text,
+        })
     }
 
     fn vet(&self, purpose: Use) -> Result<()> {

@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::Recording;
 use crate::journal::{RunFolder, RunId};
-use crate::problem::Problem;
+use crate::problem::{Blame, Problem};
 use crate::workspace::Store;
 
 const VERSION_ENTRY: &str = "ralphbox-record";
@@ -70,21 +70,28 @@ impl Recording {
     }
 
     pub fn unpack(path: &Path) -> Result<Self> {
-        Self::read(path).map_err(|error| match Problem::of(&error) {
-            Some(problem)
-                if problem.hint.contains("newer") && !problem.message.contains("damaged") =>
-            {
-                error
-            }
-            _ => anyhow::anyhow!("{}", error.root_cause()).context(Problem::input(
-                format!("{} is not a whole record of a run", path.display()),
-                "make one with `ralphbox export -o FILE`",
-            )),
+        let damaged = |error: anyhow::Error| {
+            let message = format!(
+                "{} is not a whole record of a run: {}",
+                path.display(),
+                error.root_cause()
+            );
+            Problem::input(message, "make one with `ralphbox export -o FILE`")
+        };
+        let file = std::fs::File::open(path).with_context(|| {
+            Problem::input(
+                format!("cannot read {}", path.display()),
+                "name an exported file, or a run's id",
+            )
+        })?;
+        Self::read(file).map_err(|error| match Problem::of(&error) {
+            Some(problem) if problem.blame == Blame::Input => error,
+            _ => damaged(error).into(),
         })
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let (unpacked, file) = (tempfile::tempdir()?, BufReader::new(std::fs::File::open(path)?));
+    fn read(file: std::fs::File) -> Result<Self> {
+        let (unpacked, file) = (tempfile::tempdir()?, BufReader::new(file));
         let (mut archive, mut total) = (tar::Archive::new(GzDecoder::new(file)), 0);
         for folder in ["logs", "exchanges", "store.git"] {
             fs_err::create_dir(unpacked.path().join(folder))?;
