@@ -17,17 +17,19 @@ agent:
     # A job that reaches its own timeout uploads nothing.
     RUNNER_SCRIPT_TIMEOUT: 170m
     TOOL_VERSION: v0.1.0
-    # Only the builds folder is still there in after_script, and nothing below .git is part of a run.
-    TOOL_ROOT: $CI_PROJECT_DIR/.git/ralphbox
-    XDG_STATE_HOME: $CI_PROJECT_DIR/.git/ralphbox/job-$CI_JOB_ID
+    # Only the builds folder is still there in after_script.
+    TOOL_ROOT: $CI_PROJECT_DIR/.ralphbox-ci
+    XDG_STATE_HOME: $CI_PROJECT_DIR/.ralphbox-ci/state
   cache:
     key: ralphbox-$TOOL_VERSION
-    paths: [.git/ralphbox/bin, .git/ralphbox/.crates.toml, .git/ralphbox/.crates2.json]
+    paths: [.ralphbox-ci/bin, .ralphbox-ci/.crates*]
     when: always
   before_script:
     - cargo install --locked --root "$TOOL_ROOT" --git https://github.com/OWNER/ralphbox --tag "$TOOL_VERSION" ralphbox
   script:
     - export PATH="$TOOL_ROOT/bin:$PATH"
+    # A run starts from all files that are not ignored.
+    - echo '*' >"$TOOL_ROOT/.gitignore"
     - |
       command=(run)
       if [ -n "$RESUME_JOB" ]; then

@@ -76,15 +76,20 @@ impl Terminal {
         }
     }
 
-    /// Says a record's lines. Under GitHub Actions it also groups them, and keeps the job's summary
-    /// and the step's outputs.
-    pub fn tell(&self, record: &Record, state: &RunState, lines: &[Line]) {
-        if !github::is_the_runner() {
-            return self.say(lines);
+    fn tell(&self, record: &Record, state: &RunState) {
+        let lines = describe(record, state);
+        if github::is_the_runner() {
+            // Held throughout, so that runs side by side do not write into each other's groups.
+            let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+            self.write(&groups.around(record, state, &lines));
+        } else {
+            self.say(&lines);
         }
-        // Held throughout, so that runs side by side do not write into each other's groups.
-        let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
-        self.write(&groups.around(record, state, lines));
+        self.publish(record, state);
+    }
+
+    /// Keeps the job's summary and the step's outputs, under GitHub Actions.
+    pub fn publish(&self, record: &Record, state: &RunState) {
         if let Err(error) = github::publish(record, state) {
             self.say(&[Line::labelled(Tone::Warning, "warning", format!("{error:#}"))]);
         }
@@ -93,7 +98,7 @@ impl Terminal {
     pub fn observer(&self) -> Observer {
         let terminal = self.clone();
         Box::new(move |record, state| {
-            terminal.tell(record, state, &describe(record, state));
+            terminal.tell(record, state);
             *terminal.countdown.lock().unwrap_or_else(PoisonError::into_inner) =
                 state.waiting.as_ref().map(|(_, end)| *end);
             let spent = state.start.metered.then(|| {

@@ -29,6 +29,8 @@ pub struct Timeline {
 pub struct Entry {
     pub number: u32,
     pub agent: String,
+    /// The name of its workflow step.
+    pub step: Option<String>,
     /// In the run's working time.
     pub began: Duration,
     pub ended: Duration,
@@ -38,6 +40,10 @@ pub struct Entry {
     pub after: Oid,
     pub agent_end: Option<AgentEnd>,
     pub verdict: Option<Verdict>,
+    /// A person threw its work away.
+    pub is_discarded: bool,
+    /// It comes from an exported record, whose verdicts this run does not rely on.
+    pub is_imported: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -70,6 +76,7 @@ impl Mark {
         let (sign, word, tone) = match verdict {
             None => ("•", "unfinished", Tone::Quiet),
             Some(verdict) if !verdict.refusals.is_empty() => ("!", "refused", Tone::Warning),
+            Some(verdict) if verdict.is_pending() => ("…", "pending", Tone::Quiet),
             Some(verdict) if verdict.checks.is_empty() => ("?", "unchecked", Tone::Plain),
             Some(verdict) if verdict.passed.is_none() => ("✗", "failed", Tone::Bad),
             Some(_) => ("✓", "passed", Tone::Good),
@@ -80,7 +87,10 @@ impl Mark {
 
 impl Entry {
     pub fn mark(&self) -> Mark {
-        Mark::of(self.verdict.as_ref())
+        match self.is_discarded {
+            true => Mark { sign: "←", word: "discarded", tone: Tone::Quiet },
+            false => Mark::of(self.verdict.as_ref()),
+        }
     }
 
     pub fn duration(&self) -> Duration {
@@ -137,6 +147,15 @@ impl Timeline {
             Event::Connection { to, refusal: Some(why), .. } => {
                 self.refuse(Barrier::Network, &to.to_string(), &why.to_string())
             }
+            Event::Reviewed(decision) => self
+                .entries
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.is_discarded |= decision.discard),
+            Event::Imported => self
+                .entries
+                .iter_mut()
+                .for_each(|entry| entry.is_imported = entry.verdict.is_some()),
             Event::ModelRefused { what } => {
                 self.refuse(Barrier::Tool, what, "the policy does not allow it")
             }
@@ -152,6 +171,7 @@ impl Timeline {
         self.entries.push(Entry {
             number,
             agent: agent.to_owned(),
+            step: state.current_step().map(|step| step.name.clone()),
             began: voided.as_ref().map_or(state.active, |entry| entry.began),
             ended: state.active,
             spent: voided.map_or((spent, spent), |entry| entry.spent),
@@ -159,6 +179,8 @@ impl Timeline {
             after: state.work.clone(),
             agent_end: None,
             verdict: None,
+            is_discarded: false,
+            is_imported: false,
         });
     }
 

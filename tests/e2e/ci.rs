@@ -2,17 +2,32 @@
 //! documents that it runs and cancels them.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use pulldown_cmark::{Event, Options, Parser};
 use serde_json::Value;
 
+use crate::support::engine::remove_all_of;
+use crate::support::server::{Server, whole};
 use crate::support::{DONE, Project, Ran, Running, TOOLS, assert_has, steps};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn on_github() -> Project {
-    let project = Project::new();
+/// Edits a file in its first iteration, would take long over it, and is slow to stop.
+fn slow_agent() -> String {
+    steps(&["trap '' TERM; echo kept >b.txt; echo edited; sleep 120", "DONE"])
+}
+
+/// A later job's checkout. The earlier job's engine is gone.
+fn clone_of(earlier: &Project) -> Project {
+    remove_all_of(&earlier.run_id());
+    let later = Project::without_repository();
+    later.git(&format!("clone --quiet {} .", earlier.top.display()));
+    later
+}
+
+fn on_github(project: Project) -> Project {
     let [outputs, summary] = ["../outputs", "../summary"].map(|name| project.write(name, ""));
     (project.with_env("GITHUB_ACTIONS", "true"))
         .with_env("GITHUB_OUTPUT", outputs.to_str().unwrap())
@@ -36,7 +51,7 @@ fn yaml(path: &str) -> Value {
 
 #[test]
 fn under_github_the_log_is_grouped_and_the_summary_and_outputs_are_written() {
-    let project = on_github();
+    let project = on_github(Project::new());
     let agent = steps(&["echo Try one; touch b", "echo Try two; touch c; DONE"]);
     let ran = project.agent(&agent, &["--check", "test -f c"]).exits(0);
     assert_eq!(
@@ -65,7 +80,7 @@ fn under_github_the_log_is_grouped_and_the_summary_and_outputs_are_written() {
 
 #[test]
 fn what_the_agent_wrote_is_no_command_output_or_markdown() {
-    let project = on_github();
+    let project = on_github(Project::new());
     let attack = "</pre></code></table> ![a](http://a.invalid) <img src=x> @all #1 | ##[error]x";
     let breakout = "\"; touch ran; ' $(touch ran) `touch ran` \\";
     let message = format!(
@@ -95,7 +110,7 @@ fn what_the_agent_wrote_is_no_command_output_or_markdown() {
 
 #[test]
 fn a_full_summary_is_left_whole_and_the_run_still_ends_well() {
-    let project = on_github();
+    let project = on_github(Project::new());
     let full = "x".repeat((1 << 20) - 10);
     project.write("../summary", &full);
     project.agent(DONE, &[]).exits(0).says("warning: GITHUB_STEP_SUMMARY has no room");
@@ -108,7 +123,7 @@ fn step(project: &Project, name: &str, inputs: &[(&str, &str)]) -> Running {
     let (action, outputs) = (yaml("action.yml"), outputs(project));
     let steps = action["runs"]["steps"].as_array().unwrap();
     let step = steps.iter().find(|step| step["name"].as_str().unwrap().starts_with(name)).unwrap();
-    let mut command = project.command("bash");
+    let mut command = project.command("env");
     for (variable, value) in step["env"].as_object().into_iter().flatten() {
         let expression = value.as_str().unwrap().trim_end_matches(" }}");
         let key = expression.rsplit('.').next().unwrap();
@@ -120,12 +135,13 @@ fn step(project: &Project, name: &str, inputs: &[(&str, &str)]) -> Running {
     command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()));
     command.env("GITHUB_ACTION_PATH", ROOT).env("RUNNER_TEMP", project.home());
     let script = project.write("../step.sh", step["run"].as_str().unwrap());
-    Running::start(command.args(["--noprofile", "--norc", "-eo", "pipefail"]).arg(script))
+    // A shell cannot trap a signal that the tests were started to ignore.
+    Running::start(command.args(["--default-signal=INT", "bash", "-eo", "pipefail"]).arg(script))
 }
 
 #[test]
 fn the_action_expands_nothing_in_its_inputs_and_passes_the_exit_code_on() {
-    let project = on_github();
+    let project = on_github(Project::new());
     step(&project, "Prepare", &[]).finish().exits(0);
     let prompt = "- $(touch ran) 'it\"\nsecond line";
     let args = format!(
@@ -140,12 +156,72 @@ fn the_action_expands_nothing_in_its_inputs_and_passes_the_exit_code_on() {
 }
 
 #[test]
-fn stop_saves_the_edits_of_a_killed_run_so_that_they_outlast_the_engine() {
-    let project = Project::new();
-    let agent = steps(&["echo kept >b.txt; echo edited; sleep 120", "DONE"]);
-    project.spawn_agent(&agent, &[]).after("│ edited").signal("KILL").finish();
-    project.ralphbox(&["stop"]).exits(0).says("work that has not passed is saved (1 file");
-    crate::support::engine::remove_all_of(&project.run_id());
-    project.ralphbox(&["resume"]).exits(0);
-    assert_eq!(project.landed("b.txt"), "kept");
+fn a_cancelled_github_job_leaves_a_record_that_a_later_job_resumes() {
+    let args = format!("--image {TOOLS} --check true");
+    let job = |project| {
+        let project = on_github(project).with_env("RALPHBOX_AGENT_COMMAND", &slow_agent());
+        step(&project, "Prepare", &[]).finish().exits(0);
+        project
+    };
+    let start = |project| step(project, "Run", &[("args", &args)]).after("│ edited").signal("INT");
+
+    let quick = job(Project::new());
+    start(&quick).finish().exits(130).says("::endgroup::");
+    assert_eq!(outputs(&quick)["outcome"], "interrupted");
+
+    // The runner's patience ends while the work is being saved.
+    let slow = job(Project::new());
+    start(&slow).after("Stopping").signal("TERM").finish().exits(130);
+    step(&slow, "Save", &[]).finish().exits(0);
+    assert_eq!(slow.events("ended")[0]["stop"]["outcome"], "interrupted");
+    let folder = &outputs(&slow)["folder"];
+    assert_has(&slow.read(&format!("{folder}/report.html")), "Interrupted");
+
+    let (later, command) = (job(clone_of(&slow)), format!("resume \"{folder}/run.record\""));
+    step(&later, "Run", &[("command", &command), ("args", &args)]).finish().exits(0);
+    assert_eq!(later.git(&format!("show {}:b.txt", outputs(&later)["branch"])), "kept");
+}
+
+/// Starts `script` or `after_script` of the GitLab recipe, on this machine's engine.
+fn gitlab(project: &Project, part: &str) -> Running {
+    let job = &yaml("examples/ci/gitlab-ci.yml")["agent"];
+    let variables = job["variables"].as_object().unwrap().iter();
+    let mut lines: Vec<String> = (variables.filter(|(name, _)| !name.starts_with("DOCKER_")))
+        .map(|(name, value)| format!("export {name}={value}"))
+        .collect();
+    let built = env!("CARGO_BIN_EXE_ralphbox");
+    lines.push(format!("mkdir -p $TOOL_ROOT/bin; ln -sf {built} $TOOL_ROOT/bin"));
+    lines.extend(job[part].as_array().unwrap().iter().map(|line| line.as_str().unwrap().into()));
+    let mut command = project.command("bash");
+    command.env("CI_PROJECT_DIR", &project.top).env("RALPHBOX_AGENT_COMMAND", slow_agent());
+    command.env("RALPHBOX_IMAGE", TOOLS).process_group(0);
+    Running::start(command.args(["-eo", "pipefail", "-c", &lines.join("\n")]))
+}
+
+#[test]
+fn a_gitlab_job_that_is_killed_leaves_a_record_that_a_later_job_resumes_and_pushes() {
+    let with_state = |project: Project| {
+        project.sh("mkdir -p ../.local; ln -s $PWD/.ralphbox-ci/state ../.local/state");
+        project
+    };
+    let first = with_state(Project::new());
+    first.commit(&[("Makefile", "test:\n\ttest -f b.txt\n")]);
+    let script = gitlab(&first, "script").after("│ edited");
+    first.sh(&format!("kill -KILL -{}", script.child.id()));
+    gitlab(&first, "after_script").finish().exits(0).says("work that has not passed is saved");
+
+    let record = fs_err::read(first.top.join("ralphbox-results/run.record")).unwrap();
+    let api = Server::start(None, move |_| whole(record.clone()));
+    first.git("config receive.advertisePushOptions true");
+    let later = with_state(clone_of(&first))
+        .with_env("CI_API_V4_URL", &format!("http://127.0.0.1:{}", api.port))
+        .with_env("CI_PROJECT_URL", &format!("{}/", first.top.display()))
+        .with_env("CI_PROJECT_ID", "7")
+        .with_env("PROJECT_TOKEN", "made-up")
+        .with_env("RESUME_JOB", "12");
+    gitlab(&later, "script").finish().exits(0);
+    assert_eq!(api.seen()[0].target, "/projects/7/jobs/12/artifacts/ralphbox-results/run.record");
+    assert_eq!(api.seen()[0].headers["authorization"], "Bearer made-up");
+    let pushed = first.git(&format!("diff --name-only main ralphbox/{}", later.run_id()));
+    assert_eq!(pushed, "b.txt");
 }

@@ -1,82 +1,33 @@
 //! The live view, in a real terminal.
 
-use std::time::{Duration, Instant};
-
 use serde_json::json;
 
 use crate::report::CALLS;
 use crate::support::model::Model;
+use crate::support::tmux::Tmux;
 use crate::support::{DONE, Project, TOOLS, assert_has, steps};
-
-/// 80 by 24. After the command it says whether the terminal is as it was.
-struct Tmux<'a>(&'a Project);
-
-impl<'a> Tmux<'a> {
-    fn start(project: &'a Project, arguments: &str) -> Self {
-        let script = format!(
-            "echo before; stty -g >../modes; sh -c 'echo $$ >../pid; exec \"$@\"' - {} {arguments}
-            echo left with $?; stty -g | cmp - ../modes && echo restored; sleep 120",
-            env!("CARGO_BIN_EXE_ralphbox")
-        );
-        project.write("../session", script);
-        let tmux = Self(project);
-        tmux.ask("new-session -d -x 80 -y 24 'sh ../session'");
-        tmux
-    }
-
-    fn ask(&self, command: &str) -> String {
-        self.0.sh(&format!("LANG=C.UTF-8 tmux -u -S ../tmux {command}"))
-    }
-
-    fn press(&self, keys: &str) -> &Self {
-        self.ask(&format!("send-keys {keys}"));
-        self
-    }
-
-    /// Waits for a screen that has all of these, and returns it.
-    #[track_caller]
-    fn shows(&self, parts: &[&str]) -> String {
-        let start = Instant::now();
-        loop {
-            let screen = self.ask("capture-pane -p");
-            let Some(part) = parts.iter().find(|part| !screen.contains(**part)) else {
-                return screen;
-            };
-            assert!(start.elapsed() < Duration::from_secs(60), "no `{part}` in:\n{screen}");
-            std::thread::sleep(Duration::from_millis(50));
-        }
-    }
-
-    #[track_caller]
-    fn is_restored(&self) {
-        self.shows(&["before\nleft with 0\nrestored"]);
-        assert_eq!(self.ask("display -p '#{alternate_on} #{cursor_flag}'"), "0 1");
-    }
-}
-
-impl Drop for Tmux<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.command("tmux").args(["-S", "../tmux", "kill-server"]).output();
-    }
-}
 
 #[test]
 fn a_second_terminal_follows_a_run_scrolls_shows_its_diff_and_stops_it() {
     let (project, model) = (Project::new(), Model::start(json!([{"text": "ok"}])));
+    project.commit(&[("plan", "- [ ] One\n- [ ] Two\n")]);
     let tmux = Tmux::start(&project, "watch");
     tmux.shows(&["Waiting for a run"]);
     let agent = steps(&[
         &format!("{CALLS}; echo first >a.txt"),
-        "echo second >b.txt",
+        "echo second >b.txt; sed -i '1s/ ]/x]/' plan",
         "seq -f 'line %g.' 200; echo unsaved >c.txt; sleep 120",
     ]);
     let flags = ["--check", "test -f b.txt", "--max-cost", "3", "--model-api", "anthropic"];
-    let running =
-        project.spawn_agent(&agent, &[&flags[..], &["--model-url", &model.url()]].concat());
+    let running = project.spawn_agent(
+        &agent,
+        &[&flags[..], &["--until", "plan:plan", "--model-url", &model.url()]].concat(),
+    );
     let dashboard = [
         "Do the task.",
         "iteration 3: the agent is working",
         "3 of 100 ✗✓•",
+        "Plan 1 of 2 done",
         " of $3.00",
         "✓ test -f b.txt",
         "M a.txt",
@@ -106,9 +57,9 @@ fn a_second_terminal_follows_a_run_scrolls_shows_its_diff_and_stops_it() {
     tmux.press("s").shows(&["Stop run"]);
     tmux.press("n").shows(&dashboard);
     assert!(!project.run_folder().join("stop").exists());
-    tmux.press("s y").shows(&["interrupted: it was stopped", "A c.txt"]);
+    tmux.press("s y").shows(&["interrupted: it was stopped", "Changed 4 files"]);
     running.finish().exits(130);
-    tmux.press("q").is_restored();
+    tmux.press("q").exits(0);
 }
 
 #[test]
@@ -131,7 +82,7 @@ fn runs_side_by_side_are_listed_and_only_the_chosen_one_is_stopped() {
     tmux.shows(&["0 running, 2 ended", "two is at work"]);
     tmux.press("Tab").shows(&["interrupted: ralphbox was killed"]);
     project.sh("kill -TERM $(cat ../pid)");
-    tmux.is_restored();
+    tmux.exits(0);
 }
 
 #[test]
@@ -148,14 +99,9 @@ fn hostile_text_stays_text_and_a_damaged_journal_is_named() {
     tmux.press("d").shows(&[r"A \u{1b}]2;owned", &format!("+{escaped}")]);
     assert_ne!(tmux.ask("display -p '#{pane_title}'"), "owned");
 
-    let append = |line: &str| {
-        project.sh(&format!("echo '{line}' >>{}/journal.jsonl", project.run_folder().display()))
-    };
-    append(r#"{"at": "", "active_ms": 0, "event": "progressed", "done": 3, "total": 8}"#);
-    tmux.shows(&["Plan 3 of 8 done"]);
-    append("nonsense");
+    project.sh(&format!("echo nonsense >>{}/journal.jsonl", project.run_folder().display()));
     tmux.shows(&["error: cannot follow this run"]);
-    tmux.press("C-c").is_restored();
+    tmux.press("C-c").exits(0);
 }
 
 #[test]
@@ -172,4 +118,28 @@ fn a_plain_run_has_one_status_line_on_a_terminal_and_none_in_a_pipe() {
     assert_has(&screen, "│ 3");
 
     project.agent(DONE, &[]).exits(0).never_says(STATUS).never_says("\r").never_says("\x1b");
+}
+
+#[test]
+fn a_workflows_steps_and_a_discarded_iteration_show_here_and_in_the_report() {
+    let project = Project::new();
+    let workflow = "subtasks:
+  dig: {instructions: Dig., loop_until: {status: DUG, message: Say DUG.}, checks: ['test -f hole']}
+  fill: {instructions: Fill., checks: ['test ! -f hole']}";
+    project.write("../flow.yaml", workflow);
+    project.write("../agent", steps(&["echo Begun; touch hole", "echo DUG", "echo Done; rm hole"]));
+    let agent = format!("--image {TOOLS} --agent-command \"$(cat ../agent)\"");
+    project.sh(&format!("{} workflow run ../flow.yaml {agent}", env!("CARGO_BIN_EXE_ralphbox")));
+    let tmux = Tmux::start(&project, "watch");
+    tmux.shows(&["…✓✓", "Step 2 of 2: fill", "✓ test ! -f hole"]);
+    tmux.press("i End").shows(&["… pending", "dig: Begun", "fill: Done"]);
+    drop(tmux);
+    let report = || project.ralphbox(&["report", "-o", "-"]).exits(0);
+    report().says("<h3>dig</h3>").says("<h3>fill</h3>").never_says("but unchecked");
+
+    let tmux =
+        Tmux::start(&project, &format!("run --review --check true --max-iterations 1 {agent}"));
+    tmux.shows(&["iscard"]);
+    tmux.press("d Enter Enter").exits(3);
+    report().says("← discarded").never_says("✓ passed");
 }

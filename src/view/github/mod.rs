@@ -67,6 +67,7 @@ impl Groups {
 
 pub fn publish(record: &Record, state: &RunState) -> Result<()> {
     match &record.event {
+        _ if !is_the_runner() => Ok(()),
         // At once, so that a later step finds even a run that is killed.
         Event::Started(_) | Event::Resumed { .. } => {
             append("GITHUB_OUTPUT", &output("run", &json!(state.start.run)), u64::MAX)
@@ -110,6 +111,7 @@ fn summary(state: &RunState, stop: &Stop) -> Result<String> {
     let row = |entry: &Entry| {
         json!({
             "number": entry.number,
+            "step": entry.step,
             "mark": entry.mark(),
             "headline": entry.headline(),
             "changes": entry.verdict.as_ref().map(|verdict| diff_stat(verdict.stat)),

@@ -58,7 +58,13 @@ impl Chart {
             _ if highest >= 0.04 => format!("${usd:.2}"),
             _ => format!("${usd:.3}"),
         });
-        let (end, stations) = time_axis(state.active);
+        // The line runs to the edge, and not to the next round time.
+        let (end, (round, mut stations)) =
+            (state.active.as_secs_f64().max(1.0), time_axis(state.active));
+        stations.retain(|station| station.at * round <= 100.0 * end);
+        stations
+            .iter_mut()
+            .for_each(|station| station.at = percent(station.at * round, 100.0 * end));
         let place = |at: Duration, usd| (percent(at.as_secs_f64(), end), percent(usd, top));
         let ends =
             |entry: &Entry| [place(entry.began, entry.spent.0), place(entry.ended, entry.spent.1)];

@@ -62,6 +62,8 @@ struct Page<'a> {
 struct Iteration {
     number: u32,
     agent: String,
+    step: Option<String>,
+    is_imported: bool,
     mark: Mark,
     headline: String,
     message: String,
@@ -95,7 +97,10 @@ pub fn report(folder: &RunFolder) -> Result<String> {
         let count = timeline.entries.len() + 1;
         transcripts.resize_with(count, || Transcript::new(share(TRANSCRIPT_BYTES)));
         // These have places of their own.
-        if !matches!(record.event, Event::IterationStarted { .. } | Event::Judged(_)) {
+        if !matches!(
+            record.event,
+            Event::StepStarted { .. } | Event::IterationStarted { .. } | Event::Judged(_)
+        ) {
             transcripts[count - 1].extend(&describe(record, state));
         }
     })?;
@@ -110,8 +115,9 @@ pub fn report(folder: &RunFolder) -> Result<String> {
         .collect::<Result<_>>()?;
 
     let is_complete = stop.outcome == Outcome::Complete;
-    let last = iterations.iter().rfind(|iteration| iteration.mark != Mark::of(None));
-    let failing = last.iter().filter(|_| !is_complete).flat_map(|iteration| &iteration.checks);
+    let last = timeline.entries.iter().zip(&iterations).rfind(|(entry, _)| entry.verdict.is_some());
+    let last = last.filter(|(entry, _)| !is_complete && !entry.is_discarded);
+    let failing = last.into_iter().flat_map(|(_, iteration)| &iteration.checks);
     let unchecked =
         (!is_complete).then(|| Diff::read(&store, &state.tip, &state.work, UNCHECKED_BYTES));
     let task = fs_err::read_to_string(folder.task()).unwrap_or_default();
@@ -139,6 +145,7 @@ pub fn report(folder: &RunFolder) -> Result<String> {
 /// Picked one by one: the settings also hold variables, which the page's reader must not get.
 fn facts(state: &RunState, began: &str) -> Value {
     let (start, settings) = (&state.start, &state.start.settings);
+    let checks = start.checks_at(start.purpose.last_step());
     let milliseconds = |duration: Duration| duration.as_millis() as u64;
     json!({
         "run": start.run,
@@ -148,7 +155,7 @@ fn facts(state: &RunState, began: &str) -> Value {
         "agents": start.agents,
         "model": settings.model,
         "policy": settings.policy,
-        "checks": settings.check,
+        "checks": checks.iter().map(|check| check.title()).collect::<Vec<_>>(),
         "origin": start.origin.commit,
         "landed": state.landed,
         "iterations": state.iterations(),
@@ -177,6 +184,8 @@ impl Run<'_> {
         Iteration {
             number: entry.number,
             agent: entry.agent.clone(),
+            step: entry.step.clone(),
+            is_imported: entry.is_imported,
             mark: entry.mark(),
             headline: entry.headline(),
             message: text::clip(agent.map_or("", |agent| agent.message.trim()), 3000),

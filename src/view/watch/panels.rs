@@ -50,10 +50,16 @@ pub fn iterations(run: &Watched, room: usize) -> Line {
 }
 
 pub fn plan(run: &Watched, room: usize) -> Line {
-    run.state.progress.map_or_else(Line::default, |plan| {
-        let share = plan.done as f64 / plan.total.max(1) as f64;
-        gauge("Plan ", format!("{plan} done"), (share, Good), room)
-    })
+    let (state, steps) = (&run.state, run.state.start.purpose.steps().len());
+    match (state.progress, state.current_step()) {
+        (Some(plan), _) => {
+            let share = plan.done as f64 / plan.total.max(1) as f64;
+            gauge("Plan ", format!("{plan} done"), (share, Good), room)
+        }
+        (None, Some(step)) => Line::new(Quiet, "Step ")
+            .and(Plain, format!("{} of {steps}: {}", state.step_index() + 1, step.name)),
+        (None, None) => Line::default(),
+    }
 }
 
 pub fn spend(run: &Watched, room: usize) -> Line {
@@ -101,7 +107,10 @@ pub fn checks(run: &Watched) -> (String, Vec<Line>) {
     };
     let title = format!("Checks, iteration {}", state.history.len());
     match (state.last_verdict(), &state.baseline) {
-        _ if state.start.settings.check.is_empty() => {
+        (Some(verdict), _) if verdict.is_pending() => {
+            (title, vec![Line::new(Quiet, "not until the step is done")])
+        }
+        _ if state.start.checks_at(state.step_index()).is_empty() => {
             ("Checks".into(), vec![Line::new(Warning, "none: unchecked")])
         }
         (Some(verdict), _) if !verdict.refusals.is_empty() => {
@@ -148,6 +157,7 @@ pub fn details(run: &Watched) -> Result<Vec<Line>> {
         Line::plain(format!("  {:>3} ", entry.number))
             .and(mark.tone, format!("{} {:10}", mark.sign, mark.word))
             .and(Quiet, format!("{:>7}  ", time(entry.duration())))
+            .and(Strong, entry.step.as_ref().map(|step| format!("{step}: ")).unwrap_or_default())
             .and(Plain, entry.headline())
     });
     let files =
