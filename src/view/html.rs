@@ -28,7 +28,8 @@ pub fn render(template: &'static str, values: &impl Serialize) -> Result<String>
     engine.add_filter("time", |milliseconds: u64| time(Duration::from_millis(milliseconds)));
     engine.add_filter("counted", |number: u64, noun: &str| text::count(number, noun));
     engine.add_filter("grouped", |number: u64| indicatif::HumanCount(number).to_string());
-    Ok(engine.render_str(template, Serde(values))?)
+    // A slash means nothing without a `<`, and paths stay searchable in the source.
+    Ok(engine.render_str(template, Serde(values))?.replace("&#x2f;", "/"))
 }
 
 #[cfg(test)]
