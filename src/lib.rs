@@ -11,6 +11,7 @@ pub mod guest;
 pub mod image;
 pub mod journal;
 pub mod problem;
+pub mod queue;
 pub mod run;
 pub mod sandbox;
 pub mod supervisor;

@@ -5,6 +5,7 @@
 mod doors;
 mod footprint;
 mod loops;
+mod queue;
 mod report;
 mod setup;
 #[allow(dead_code)]
@@ -14,13 +15,14 @@ mod support;
 use std::time::Instant;
 
 fn main() {
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 9] = [
         ("hand-over", loops::hand_over),
         ("setup", setup::measure),
         ("doors", doors::measure),
         ("commands", footprint::commands),
         ("memory", footprint::memory),
         ("report", report::measure),
+        ("queue", queue::measure),
         ("shapes", loops::shapes),
         ("huge", loops::huge),
     ];

@@ -12,6 +12,7 @@ mod init;
 mod logs;
 mod plan;
 mod policy;
+mod queue;
 mod replay;
 mod report;
 mod resume;
@@ -69,6 +70,8 @@ enum Command {
     Replay(replay::Args),
     Verify(verify::Args),
     Shell(shell::Args),
+    #[command(subcommand)]
+    Queue(queue::Command),
     Init(init::Args),
     Doctor(doctor::Args),
     Clean(clean::Args),
@@ -129,6 +132,7 @@ fn dispatch(matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
         Command::Apply(args) => block_on(apply::execute(args, terminal)).map(done),
         Command::Clean(args) => block_on(clean::execute(args, terminal)).map(done),
         Command::Shell(args) => block_on(shell::execute(args, terminal)),
+        Command::Queue(command) => block_on(queue::execute(command, innermost, terminal)),
         Command::Init(args) => init::execute(&args, innermost).map(done),
         Command::Doctor(args) => block_on(doctor::execute(args, innermost)),
         Command::Completions(args) => completions::execute(&args, Cli::command()).map(done),

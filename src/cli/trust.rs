@@ -16,7 +16,9 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
-    let parts = Sources::find(Some(&project_top()?), &std::env::current_dir()?)?.sensitive()?;
+    let here = std::env::current_dir()?;
+    let mut parts = Sources::find(Some(&project_top()?), &here)?.sensitive()?;
+    parts.extend(crate::queue::committed_settings(&here)?);
     if parts.is_empty() {
         return view::print(&[Line::plain("This repository sets nothing that needs approval.")]);
     }

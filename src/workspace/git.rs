@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -68,6 +68,18 @@ impl Drop for Standby {
 impl Git {
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), env: Vec::new(), standby: None }
+    }
+
+    /// Knows nothing of the user's settings.
+    pub fn isolated(folder: &Path, repository: &Path) -> Self {
+        Self::at(folder)
+            .with("GIT_DIR", repository)
+            .with("GIT_CONFIG_GLOBAL", "/dev/null")
+            .with("GIT_CONFIG_NOSYSTEM", "1")
+            .with("GIT_CONFIG_COUNT", "0")
+            .with("GIT_CONFIG_PARAMETERS", "")
+            .with("GIT_ATTR_NOSYSTEM", "1")
+            .with("XDG_CONFIG_HOME", repository)
     }
 
     pub fn with_standby(self) -> Self {

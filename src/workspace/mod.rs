@@ -1,6 +1,7 @@
 //! Files on their way from the user's checkout, through the run store and the sandboxes, and back.
 
 mod apply;
+mod branches;
 mod collect;
 mod diff;
 mod git;
@@ -12,6 +13,7 @@ mod mirror;
 mod notebook;
 mod overlay;
 pub mod path;
+mod remote;
 mod repository;
 mod scratch;
 mod snapshot;
@@ -19,11 +21,13 @@ mod store;
 mod transfer;
 
 pub use apply::apply;
+pub use branches::Merge;
 pub use diff::{Blob, Change, FileStat, PatchLine};
 pub use git::version as git_version;
 pub use includes::Includes;
 pub use installed::Inventory;
 pub use mirror::{Material, Mirror, Wear};
+pub use remote::Remote;
 pub use repository::Repository;
 pub use snapshot::Snapshot;
 pub use store::Store;

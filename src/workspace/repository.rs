@@ -1,4 +1,4 @@
-//! The user's repository. The only writes are a result's objects and its branch.
+//! The user's repository. The only writes are objects and the branches that hold them.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -234,7 +234,7 @@ impl Repository {
     }
 
     /// Git checks every object on the way in, and that the history is whole.
-    fn fetch(&self, store: &Store, commit: &Oid) -> Result<()> {
+    pub fn fetch(&self, store: &Store, commit: &Oid) -> Result<()> {
         let settings = [
             "-c",
             "protocol.file.allow=always",
@@ -265,7 +265,7 @@ impl Repository {
         Ok(())
     }
 
-    fn is_checked_out(&self, branch: &str) -> Result<bool> {
+    pub(super) fn is_checked_out(&self, branch: &str) -> Result<bool> {
         let wanted = format!("branch {}", reference(branch));
         Ok(self
             .git
@@ -275,6 +275,6 @@ impl Repository {
     }
 }
 
-fn reference(branch: &str) -> String {
+pub(super) fn reference(branch: &str) -> String {
     format!("refs/heads/{branch}")
 }

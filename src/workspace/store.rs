@@ -30,15 +30,7 @@ pub struct StoredFile {
 impl Store {
     pub fn open(folder: &RunFolder) -> Self {
         let path = folder.store();
-        let git = Git::at(folder.path())
-            .with("GIT_DIR", &path)
-            .with("GIT_CONFIG_GLOBAL", "/dev/null")
-            .with("GIT_CONFIG_NOSYSTEM", "1")
-            .with("GIT_CONFIG_COUNT", "0")
-            .with("GIT_CONFIG_PARAMETERS", "")
-            .with("GIT_ATTR_NOSYSTEM", "1")
-            .with("XDG_CONFIG_HOME", &path)
-            .with_standby();
+        let git = Git::isolated(folder.path(), &path).with_standby();
         Self { path, git }
     }
 

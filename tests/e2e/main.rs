@@ -21,6 +21,7 @@ mod plans;
 mod projects;
 mod promises;
 mod provider;
+mod queue;
 mod replay;
 mod report;
 mod repositories;

@@ -1,0 +1,287 @@
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::{ArgMatches, Subcommand};
+
+use super::selection::{Flags, Subset, project_top};
+use crate::config::units::Positive;
+use crate::journal::Event;
+use crate::journal::event::Outcome;
+use crate::problem::Problem;
+use crate::queue::{
+    Ending, Entry, MergeMethod, News, Options, Queue, SourceName, Status, TaskEvent, TaskHistory,
+    Trail,
+};
+use crate::run::Halt;
+use crate::text;
+use crate::view::{self, Line, Terminal, Tone};
+
+const EXAMPLES: &str = "\
+The policy is `untrusted` unless --policy is given. --from names the base branch. --max-cost and --max-tokens
+count over all runs of a task.
+
+ClickUp needs CLICKUP_API_TOKEN, and CLICKUP_LIST_ID or CLICKUP_PARENT_TASK_ID. Pull requests need GITHUB_TOKEN.
+
+Examples:
+  ralphbox queue run --source dir:tasks --once --check 'make test'
+  ralphbox queue run --source github --jobs 4 --max-cost 5
+  ralphbox queue run --source clickup --dry-run
+
+Exit codes: 0 nothing is waiting, 1 error, 2 bad input, 3 the day's budget is used, 130 interrupted";
+
+/// Work through a team's tasks, from a tracker to pull requests
+#[derive(Subcommand)]
+pub enum Command {
+    Run(RunArgs),
+    /// Show each task's runs, commit and pull request
+    Status {
+        /// One task, in full
+        task: Option<String>,
+
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+/// Take tasks from a tracker, and run the loop on each
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct RunArgs {
+    /// Where the tasks are
+    #[arg(long, value_name = "clickup|github|dir:PATH")]
+    source: SourceName,
+
+    /// Work through what is waiting, and exit
+    #[arg(long)]
+    once: bool,
+
+    /// Tasks at a time, as far as the engine's memory holds them
+    #[arg(long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+
+    /// The label that queues a GitHub issue
+    #[arg(long, value_name = "NAME", default_value = "ralphbox")]
+    label: String,
+
+    /// Push branches to this remote, such as a fork [default: origin]
+    #[arg(long, value_name = "REMOTE")]
+    push_remote: Option<String>,
+
+    /// Merge the pull request of an approved task, if branch protection is satisfied
+    #[arg(long, value_name = "METHOD", num_args = 0..=1, default_missing_value = "squash")]
+    auto_merge: Option<MergeMethod>,
+
+    /// File up to this many follow-up tasks that the agent proposes, for each task
+    #[arg(long, value_name = "N", default_value = "0")]
+    follow_ups: u8,
+
+    /// US dollars for all tasks in a day (UTC)
+    #[arg(long, value_name = "USD", default_value = "200", env = "RALPHBOX_MAX_DAILY_COST")]
+    max_daily_cost: Positive,
+
+    /// Show what each task needs next; change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Print the audit trail as it grows, one JSON object a line
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    flags: Flags<OfEachTask>,
+}
+
+struct OfEachTask;
+
+impl Subset for OfEachTask {
+    fn has(key: &str) -> bool {
+        let others = "prompt prompt-file branch apply commit-every no-git ";
+        !others.split(' ').any(|other| other == key)
+    }
+}
+
+pub async fn execute(
+    command: Command,
+    matches: &ArgMatches,
+    terminal: &Terminal,
+) -> Result<ExitCode> {
+    match command {
+        Command::Run(args) => run(args, matches, terminal).await,
+        Command::Status { task, json } => status(task, json, terminal).map(|()| ExitCode::SUCCESS),
+    }
+}
+
+async fn run(args: RunArgs, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
+    let RunArgs {
+        source,
+        once,
+        jobs,
+        label,
+        push_remote,
+        auto_merge,
+        max_daily_cost,
+        dry_run,
+        json,
+        ..
+    } = args;
+    let options = Options {
+        here: std::env::current_dir()?,
+        arguments: args.flags.layers(matches)?.into(),
+        follow_ups: args.follow_ups.into(),
+        source,
+        once,
+        dry_run,
+        jobs,
+        label,
+        push_remote,
+        auto_merge,
+        max_daily_cost,
+    };
+    let [signals, news, images] = [(); 3].map(|()| terminal.clone());
+    let stopping = "Stopping, and saving the work for the next start. Ctrl-C again exits at once.";
+    let halt = Halt::on_signals(move || signals.say(&[Line::new(Tone::Warning, stopping)]))?;
+    let listener = Arc::new(move |item: News| tell(item, json, &news));
+    let Some(queue) = halt.unless(Queue::open(options, halt.clone(), listener)).await? else {
+        return Ok(Outcome::Interrupted.exit_code().into());
+    };
+    if dry_run {
+        return preview(&queue, json).await.map(|()| ExitCode::SUCCESS);
+    }
+    let slots = queue.prepare(move |progress| images.image_progress(progress)).await?;
+    terminal.clear_status();
+    if !once {
+        terminal.say(&[Line::plain("Waiting for tasks. Ctrl-C stops.")]);
+    }
+    let outcome = match queue.run(slots).await? {
+        Ending::Drained => {
+            terminal.say(&[Line::plain(
+                "No task is ready to run. `ralphbox queue status` shows the results.",
+            )]);
+            Outcome::Complete
+        }
+        Ending::OutOfBudget => Outcome::Limit,
+        Ending::Stopped => Outcome::Interrupted,
+    };
+    Ok(outcome.exit_code().into())
+}
+
+async fn preview(queue: &Queue, json: bool) -> Result<()> {
+    queue.sample_plan()?;
+    let previews = queue.preview().await?;
+    if json {
+        return view::print_json(&previews);
+    }
+    let rows = previews
+        .into_iter()
+        .map(|one| [one.task, one.status.to_string(), text::clip(&one.title, 50), one.next]);
+    let heading = ["TASK", "STATUS", "TITLE", "NEXT"].map(String::from);
+    view::print_table(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+fn tell(news: News, json: bool, terminal: &Terminal) {
+    let about = |task: &str, tone, text: String| {
+        Line::new(Tone::Quiet, format!("[{task}] ")).and(tone, text)
+    };
+    let line = match news {
+        News::Note(text) => Line::plain(text),
+        News::Warning(text) => Line::labelled(Tone::Warning, "warning", text),
+        News::Run { task, record, state } => match &record.event {
+            Event::Judged(verdict) => {
+                let result = if verdict.passed.is_some() { "passed" } else { "did not pass" };
+                about(task, Tone::Plain, format!("iteration {} {result}", state.iterations()))
+            }
+            Event::Warning { text } => about(task, Tone::Warning, text.clone()),
+            Event::Waiting { .. } => about(task, Tone::Warning, state.activity()),
+            _ => return,
+        },
+        News::Trail(entry @ Entry { task, event, .. }) => {
+            if json {
+                let _ = view::print_json(entry);
+            }
+            let Some((tone, text)) = describe(event) else { return };
+            about(task, tone, text)
+        }
+    };
+    terminal.say(&[line]);
+}
+
+fn describe(event: &TaskEvent) -> Option<(Tone, String)> {
+    Some(match event {
+        TaskEvent::Named { title, .. } => (Tone::Strong, title.clone()),
+        TaskEvent::Claimed { round, branch, .. } => {
+            (Tone::Plain, format!("round {round}, for {branch}"))
+        }
+        TaskEvent::RunStarted { run, purpose, from } => {
+            (Tone::Plain, format!("run {run}: {purpose} from {}", from.short()))
+        }
+        TaskEvent::Filed { title } => (Tone::Plain, format!("filed a follow-up: {title}")),
+        TaskEvent::Settled { status, reason } => {
+            let is_good = matches!(status, Status::InReview | Status::Complete);
+            (if is_good { Tone::Good } else { Tone::Warning }, format!("{status}. {reason}"))
+        }
+        _ => return None,
+    })
+}
+
+fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
+    let mut ledgers = Trail::all_of(&project_top()?)?;
+    if let Some(wanted) = &task {
+        ledgers.iter_mut().for_each(|ledger| ledger.tasks.retain(|id, _| id == wanted));
+        ledgers.retain(|ledger| !ledger.tasks.is_empty());
+        let unknown = Problem::input(
+            format!("no queue here has had a task `{wanted}`"),
+            "`ralphbox queue status` lists them",
+        );
+        ensure!(!ledgers.is_empty(), unknown);
+    }
+    if json {
+        return view::print_json(&ledgers);
+    }
+    if ledgers.is_empty() {
+        terminal.say(&[Line::plain("No queue has run here yet.")]);
+    }
+    for ledger in &ledgers {
+        let today = format!(": {} today", view::money(ledger.cost_today()));
+        view::print(&[Line::new(Tone::Strong, &ledger.source).and(Tone::Plain, today)])?;
+        for (id, history) in &ledger.tasks {
+            view::print(&trail_of(id, history, task.is_some()))?;
+        }
+    }
+    Ok(())
+}
+
+fn trail_of(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
+    let heading =
+        Line::new(Tone::Strong, id).and(Tone::Plain, format!("  {}  {}", task.status, task.title));
+    let mut details = Vec::new();
+    for run in &task.runs {
+        let end = run.report.as_ref().map_or("under way".into(), |report| {
+            let cost = report.metered.then(|| format!(", {}", view::money(run.spent.cost_usd)));
+            format!(
+                "{}, {}{}",
+                report.outcome,
+                text::count(report.iterations, "iteration"),
+                cost.unwrap_or_default()
+            )
+        });
+        details.push(format!("run {} ({}, round {}): {end}", run.run, run.purpose, run.round));
+        let flags = run.report.iter().flat_map(|report| &report.flags);
+        details.extend(
+            flags
+                .take(if in_full { usize::MAX } else { 3 })
+                .map(|flag| format!("  flagged: {flag}")),
+        );
+    }
+    let delivered = task.commit.as_ref().zip(task.branch.as_ref());
+    details
+        .extend(delivered.map(|(commit, branch)| format!("commit {} on {branch}", commit.short())));
+    details.extend(task.pull_request.iter().map(|url| format!("pull request {url}")));
+    details.extend(task.follow_ups.iter().map(|title| format!("follow-up: {title}")));
+    let is_plain = matches!(task.status, Status::InReview | Status::Complete) && !in_full;
+    details.extend((!is_plain && !task.reason.is_empty()).then(|| task.reason.clone()));
+    let details = details.iter().map(|detail| Line::plain(format!("  {detail}")));
+    [Line::default(), heading].into_iter().chain(details).collect()
+}

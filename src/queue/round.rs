@@ -1,0 +1,267 @@
+//! One round on a task: claim it, get a checked commit that holds the latest base, and deliver it.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::Queue;
+use super::decide::{Facts, Standing, Step};
+use super::ledger::{Purpose, TaskEvent};
+use super::marker::{Marker, Read};
+use super::runner::Order;
+use super::task::{Comment, Proposal, Status, Task};
+use super::wording::{self, PROPOSALS_FILE, Stamp};
+use crate::config::Settings;
+use crate::journal::Oid;
+use crate::journal::event::{Outcome, Stop};
+use crate::text;
+
+/// A base that moves faster than the checks run must not hold the work back for ever.
+const MAX_MERGES: usize = 3;
+
+pub struct Round<'a> {
+    pub queue: &'a Queue,
+    pub task: Task,
+    pub marker: Marker,
+    pub review: Vec<Comment>,
+    pub stamp: Stamp,
+    /// As a run from the base branch has them.
+    pub settings: Settings,
+}
+
+/// Why a round stops short of a delivery.
+#[derive(Debug)]
+pub enum Interruption {
+    Moved,
+    /// The queue is stopping, or the day's budget is spent. The round stays open.
+    Paused,
+    Ended(Stop),
+}
+
+impl fmt::Display for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Interruption {}
+
+impl Queue {
+    pub(super) async fn work_on(&self, facts: &Facts, step: &Step) -> Result<()> {
+        // Fetched first, so that a task is not claimed while the remote is down.
+        let base = self.destination.base_tip()?;
+        let round = self.claim(facts, step, &base).await?;
+        let worked = async { round.deliver(&round.checked_commit(base).await?).await };
+        match worked.await.map_err(anyhow::Error::downcast) {
+            Ok(()) | Err(Ok(Interruption::Paused)) => Ok(()),
+            Err(Ok(Interruption::Moved)) => self.leave(&round.task.id, round.marker).await,
+            Err(Ok(Interruption::Ended(stop))) => round.give_up(&stop).await,
+            Err(Err(error)) => Err(error),
+        }
+    }
+
+    async fn claim(&self, facts: &Facts, step: &Step, base: &Oid) -> Result<Round<'_>> {
+        let (task, history) = (&facts.task, self.trail.history(&facts.task.id));
+        let plan = self.options.plan(json!({"prompt": "A task.", "from": base}))?;
+        let review = match &facts.standing {
+            Standing::Open { review, .. } => review.clone(),
+            _ => Vec::new(),
+        };
+        let mut marker = facts.marker.clone().unwrap_or_default();
+        if let Step::Begin { merges_only } = *step {
+            let round = marker.round.max(history.round) + 1;
+            let read = if merges_only { marker.read } else { Read::all_of(&review) };
+            let branch = facts.branch.clone();
+            marker =
+                Marker { round, status: Status::InProgress, branch, read, merges_only, ..marker };
+            // A merged pull request cannot be continued.
+            if matches!(facts.standing, Standing::Merged) {
+                (marker.branch, marker.commit) = (format!("{}-{round}", self.stem(&task.id)), None);
+            }
+            let text = match merges_only {
+                true => "ralphbox is bringing this up to date with its base branch.",
+                false => "ralphbox is working on this.",
+            };
+            self.say(&task.id, marker.clone(), text).await?;
+        }
+        self.move_task(task, Status::InProgress).await?;
+        self.record_name(task)?;
+        if !history.is_open() || history.round != marker.round {
+            let (round, branch) = (marker.round, marker.branch.clone());
+            self.trail
+                .record(&task.id, TaskEvent::Claimed { round, branch, spent_usd: marker.spent })?;
+        }
+        let has_ci_secrets = self.destination.host.as_ref().is_some_and(|host| host.fork.is_none());
+        let stamp = Stamp {
+            task: Stamp::task_line(&self.source.key(&task.id), task),
+            round: marker.round,
+            skips_ci: plan.policy.untrusted_task && has_ci_secrets,
+        };
+        let task = Task { status: Status::InProgress, ..task.clone() };
+        Ok(Round { queue: self, task, marker, review, stamp, settings: plan.stack.settings })
+    }
+}
+
+impl Round<'_> {
+    pub fn record(&self, event: TaskEvent) -> Result<()> {
+        self.queue.trail.record(&self.task.id, event)
+    }
+
+    /// Fails if someone has taken the task away.
+    pub async fn current_task(&self) -> Result<Task> {
+        let task = self.queue.source.get(&self.task.id).await?;
+        Ok(task.filter(|task| task.status == Status::InProgress).ok_or(Interruption::Moved)?)
+    }
+
+    async fn checked_commit(&self, base: Oid) -> Result<Oid> {
+        let Queue { destination, repository, trail, .. } = self.queue;
+        let head = destination.branch_tip(&self.marker.branch)?;
+        let is_ours = |head: &Oid| {
+            let is_checked = self.marker.merges_only && self.marker.commit.as_ref() == Some(head);
+            anyhow::Ok(
+                is_checked
+                    || self.stamp.is_on(&repository.message_of(head)?, &repository.tree_of(head)?),
+            )
+        };
+        let mut tip = match (trail.history(&self.task.id).checked, head) {
+            (Some(checked), _) if repository.has_commit(&checked)? => checked,
+            (_, Some(head)) if is_ours(&head)? => head,
+            (_, Some(head)) if !destination.contains(&base, &head)? => {
+                self.work(head, &base).await?
+            }
+            _ => self.work(base.clone(), &base).await?,
+        };
+        tip = self.take_out_proposals(&tip, &base).await?.unwrap_or(tip);
+        for _ in 0..MAX_MERGES {
+            let (base, head) =
+                (destination.base_tip()?, destination.branch_tip(&self.marker.branch)?);
+            tip = match head {
+                _ if destination.contains(&base, &tip)? => return Ok(base),
+                Some(head) if !destination.contains(&tip, &head)? => {
+                    self.merge(&tip, (&self.marker.branch, &head), &base).await?
+                }
+                _ if !destination.contains(&tip, &base)? => {
+                    self.merge(&tip, (&destination.base, &base), &base).await?
+                }
+                _ => break,
+            };
+        }
+        Ok(tip)
+    }
+
+    async fn work(&self, from: Oid, base: &Oid) -> Result<Oid> {
+        let repository = &self.queue.repository;
+        let order =
+            Order { purpose: Purpose::Work, from, base, note: String::new(), settings: json!({}) };
+        let ran = self.run(order).await?;
+        let mut tip = ran.from.clone();
+        for commit in repository.commits_between(&ran.from, &ran.tip)? {
+            let tree = repository.tree_of(&commit)?;
+            let message = self.stamp.onto(&repository.message_of(&commit)?, &tree);
+            tip = repository.commit_like(&commit, &tree, &[tip], &message)?;
+        }
+        self.record(TaskEvent::Checked { commit: tip.clone() })?;
+        Ok(tip)
+    }
+
+    async fn merge(&self, tip: &Oid, (name, other): (&str, &Oid), base: &Oid) -> Result<Oid> {
+        let merge = self.queue.repository.merge(tip, other)?;
+        let mut note = format!(
+            "The work on this task is done, and the latest {name} has been merged into it. "
+        );
+        let mut settings = json!({});
+        if merge.conflicts.is_empty() {
+            note += "The checks now fail. Make them pass, and keep what both sides meant.";
+        } else {
+            note += &format!(
+                "There are conflicts in {}. Resolve them, and keep what both sides meant. Where a file \
+                 has no markers, one side deleted, moved or replaced it.",
+                text::list(&merge.conflicts, 100)
+            );
+            let markers =
+                format!("! git grep -nE '^(<{{7,}} {}|>{{7,}} {})'", tip.short(), other.short());
+            let checks = self.settings.check.iter().map(ToString::to_string).chain([markers]);
+            // Some conflicts leave no marker, so passing checks are not enough.
+            settings = json!({"check": checks.collect::<Vec<_>>(), "until": ["promise"]});
+        }
+        let parents = [tip.clone(), other.clone()];
+        self.recheck(&format!("Merge {name}"), (merge.tree, &parents), base, (note, settings)).await
+    }
+
+    /// The file is for the queue, and is no part of the work.
+    async fn take_out_proposals(&self, tip: &Oid, base: &Oid) -> Result<Option<Oid>> {
+        let repository = &self.queue.repository;
+        let file = repository.folder_of(&self.queue.options.here)?.join(PROPOSALS_FILE);
+        let (text, base) =
+            (repository.text_at(tip, &file), &self.queue.destination.merge_base(tip, base)?);
+        let Some(text) = text.filter(|text| Some(text) != repository.text_at(base, &file).as_ref())
+        else {
+            return Ok(None);
+        };
+        let mut proposals: Vec<Proposal> = serde_json::from_str(&text).unwrap_or_else(|error| {
+            self.queue.warn(format!("{}: cannot read its {PROPOSALS_FILE}: {error}", self.task.id));
+            Vec::new()
+        });
+        proposals.truncate(self.queue.options.follow_ups);
+        for Proposal { title, description } in &mut proposals {
+            (*title, *description) = (wording::title(title), text::clip(description, 10_000));
+        }
+        self.record(TaskEvent::Proposed { proposals })?;
+        let note = format!(
+            "The work on this task is done. Make the checks pass without {PROPOSALS_FILE}."
+        );
+        let change = (repository.tree_reverting(tip, &file, base)?, std::slice::from_ref(tip));
+        let subject = format!("Take out {PROPOSALS_FILE}");
+        self.recheck(&subject, change, base, (note, json!({}))).await.map(Some)
+    }
+
+    /// Makes one commit of a tree, as it is once it passes. What failed is never in the history.
+    async fn recheck(
+        &self,
+        subject: &str,
+        (mut tree, parents): (Oid, &[Oid]),
+        base: &Oid,
+        (note, mut settings): (String, serde_json::Value),
+    ) -> Result<Oid> {
+        let (repository, like) = (&self.queue.repository, &parents[0]);
+        let (mut message, mut run) = (format!("{subject}\n\n"), None);
+        if settings["until"].is_null() && !self.settings.check.is_empty() {
+            settings["until"] = json!(["checks"]);
+        }
+        if !settings["until"].is_null() {
+            let from = repository.commit_like(like, &tree, parents, &message)?;
+            let ran =
+                self.run(Order { purpose: Purpose::Recheck, from, base, note, settings }).await?;
+            tree = repository.tree_of(&ran.tip)?;
+            message += &format!("Ralphbox-Run: {}\n", ran.run);
+            run = Some(ran.run);
+        }
+        let commit =
+            repository.commit_like(like, &tree, parents, &self.stamp.onto(&message, &tree))?;
+        self.record(TaskEvent::Checked { commit: commit.clone() })?;
+        run.map_or(Ok(()), |run| self.drop_branch_of(&run))?;
+        Ok(commit)
+    }
+
+    async fn give_up(&self, stop: &Stop) -> Result<()> {
+        let (reason, again) = (wording::quote(&stop.reason), self.queue.source.how_to_queue());
+        let (status, text) = match stop.outcome {
+            Outcome::Blocked => (
+                Status::RequireInput,
+                format!("The agent needs a person:{reason}To answer, {}.", self.how_to_answer()),
+            ),
+            Outcome::Error => bail!("{}", stop.reason),
+            _ => {
+                (Status::Blocked, format!("The run did not finish:{reason}To try again, {again}."))
+            }
+        };
+        self.queue.settle(&self.task, Marker { status, ..self.marker.clone() }, &text).await
+    }
+
+    pub fn how_to_answer(&self) -> String {
+        let comment =
+            if self.queue.destination.host.is_some() { "comment here, and then " } else { "" };
+        format!("{comment}{}", self.queue.source.how_to_queue())
+    }
+}

@@ -1,0 +1,270 @@
+//! Starts or resumes one run of the loop for a round, within the budgets, and watches its task.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::News;
+use super::ledger::{Purpose, RunHistory, TaskEvent};
+use super::plan::layer;
+use super::report::Report;
+use super::round::{Interruption, Round};
+use super::task::{Status, Task};
+use super::wording;
+use crate::config::layers::as_map;
+use crate::config::units::Span;
+use crate::journal::event::{Outcome, Stop};
+use crate::journal::{Event, Observer, Oid, Reader, RunFolder, RunId, RunState};
+use crate::run::{Finished, Halt, Launcher, Plan};
+use crate::text::secrets::digest;
+use crate::workspace::Store;
+
+/// Less than this is no money. A cost limit cannot be zero, and sums are not exact.
+pub const LEAST_USD: f64 = 1e-9;
+/// A run resumes with the queue's present value of these. If any other setting has changed, a new
+/// run begins.
+const CHANGEABLE: &str = "max-cost max-tokens max-iterations max-runtime max-failures max-wait \
+    max-output stuck-after stuck-similarity iteration-timeout check-timeout memory cpus pids disk \
+    model model-url ca-bundle events notify";
+
+pub struct Order<'a> {
+    pub purpose: Purpose,
+    pub from: Oid,
+    pub base: &'a Oid,
+    /// Follows the task in the prompt.
+    pub note: String,
+    pub settings: Value,
+}
+
+pub struct Ran {
+    pub run: RunId,
+    pub from: Oid,
+    /// It has passed the checks, and is in the user's repository.
+    pub tip: Oid,
+}
+
+impl Round<'_> {
+    pub async fn run(&self, order: Order<'_>) -> Result<Ran> {
+        let queue = self.queue;
+        let task = self.current_task().await?;
+        let file = self.write_prompt(&self.task, &order.note).await?;
+        let plan_from = |from: &Oid| {
+            let mut settings = order.settings.clone();
+            (settings["prompt-file"], settings["from"]) = (json!(file), json!(from));
+            let mut plan = queue.options.plan(settings)?;
+            let trusted = queue.destination.merge_base(from, order.base)?;
+            plan.setup_from = Some(trusted).filter(|trusted| trusted != from);
+            anyhow::Ok(plan)
+        };
+        let earlier = self.resumable(&order, plan_from)?;
+        let from = earlier.as_ref().map_or(&order.from, |(run, _)| &run.from).clone();
+        let mut plan = plan_from(&from)?;
+        let limits = self.limits(&plan, order.purpose, earlier.as_ref())?;
+        let cost_limit = limits["max-cost"].as_f64().unwrap_or(LEAST_USD);
+
+        let halt = Halt::default();
+        let launcher = Launcher::under(halt.clone(), |_| (), queue.secrets.clone());
+        let observer = self.observer(order.purpose, from.clone(), halt.clone());
+        let launch = Box::pin(async {
+            if let Some((run, _)) = earlier {
+                let folder = RunFolder::of(run.run)?;
+                return launcher.resume(folder, &layer(limits), observer).await.map(Some);
+            }
+            plan.stack.push(&layer(limits))?;
+            launcher.start(plan, observer).await
+        });
+        let mut interruption = None;
+        let watch = async {
+            interruption = Some(self.watch(task, &order.note).await);
+            halt.trigger(Stop::new(Outcome::Interrupted, "the queue stopped it"));
+            std::future::pending().await
+        };
+        let finished = tokio::select! { finished = launch => finished?, never = watch => never };
+        let Some(Finished { folder, journal, stop, .. }) = &finished else {
+            bail!(interruption.unwrap_or(Interruption::Paused))
+        };
+        let (run, state) = (folder.id.clone(), journal.read(RunState::clone));
+        self.record(TaskEvent::Spent { run: run.clone(), charge: state.spent() })?;
+        let report = Report::of(folder, &state, stop)?;
+        self.record(TaskEvent::RunEnded { run: run.clone(), report })?;
+
+        let is_out_of_money =
+            stop.outcome == Outcome::Limit && state.spent().cost_usd >= cost_limit;
+        bail!(match (stop.outcome, interruption, self.over_budget()) {
+            (_, Some(Interruption::Moved), _) => Interruption::Moved,
+            (Outcome::Complete, ..) => {
+                // The state may have been carried to a new clone.
+                if !queue.repository.has_commit(&state.tip)? {
+                    queue.repository.fetch(&Store::open(folder), &state.tip)?;
+                }
+                return Ok(Ran { run, from, tip: state.tip });
+            }
+            (Outcome::Interrupted | Outcome::Error, Some(_), _) => Interruption::Paused,
+            (Outcome::Limit, _, Some(stop)) => Interruption::Ended(stop),
+            _ if is_out_of_money || *stop == day_is_spent() => Interruption::Paused,
+            _ => Interruption::Ended(stop.clone()),
+        })
+    }
+
+    /// The task's last run, if it can go on. One of an earlier round does only if it would start
+    /// from the same commit today, since the answer to its question may be on the base branch.
+    fn resumable(
+        &self,
+        order: &Order,
+        plan_from: impl Fn(&Oid) -> Result<Plan>,
+    ) -> Result<Option<(RunHistory, RunState)>> {
+        let Some(run) = self.queue.trail.history(&self.task.id).runs.pop() else { return Ok(None) };
+        let Ok((state, stop)) = RunState::read(&RunFolder::of(run.run.clone())?) else {
+            return Ok(None);
+        };
+        self.record(TaskEvent::Spent { run: run.run.clone(), charge: state.spent() })?;
+        let fits = match run.round == self.marker.round {
+            true => order.purpose == Purpose::Work || run.from == order.from,
+            false => run.from == order.from && stop.outcome != Outcome::Complete,
+        };
+        let is_here = state.start.repository == self.queue.repository.top
+            && self.queue.repository.has_commit(&run.from)?;
+        if !fits || !is_here || run.purpose != order.purpose || run.commit.is_some() {
+            return Ok(None);
+        }
+        let plan = plan_from(&run.from)?;
+        let [mut then, mut now] = [as_map(&state.start.settings)?, as_map(plan.settings())?];
+        CHANGEABLE.split_whitespace().for_each(|key| drop((then.remove(key), now.remove(key))));
+        let is_alike = then == now && json!(state.start.policy) == json!(plan.policy);
+        Ok(is_alike.then_some((run, state)))
+    }
+
+    /// Money and tokens count over all of a task's runs. Iterations and time begin anew each round.
+    fn limits(
+        &self,
+        plan: &Plan,
+        purpose: Purpose,
+        earlier: Option<&(RunHistory, RunState)>,
+    ) -> Result<Value> {
+        let (settings, of_task) = (plan.settings(), self.queue.trail.history(&self.task.id).spent);
+        let of_run = earlier.map(|(_, state)| state.spent()).unwrap_or_default();
+        if earlier.is_none() && purpose == Purpose::Work {
+            self.over_budget().map_or(Ok(()), |stop| Err(Interruption::Ended(stop)))?;
+        }
+        let left = (settings.max_cost.0 - of_task.cost_usd).min(self.queue.left_today());
+        let mut limits = as_map(settings)?;
+        limits.retain(|key, _| CHANGEABLE.split_whitespace().any(|known| known == key));
+        limits["max-cost"] = json!((of_run.cost_usd + left).max(LEAST_USD));
+        limits["max-tokens"] = json!(settings.max_tokens.map(|most| {
+            most.get()
+                .saturating_add(of_run.tokens.total())
+                .saturating_sub(of_task.tokens.total())
+                .max(1)
+        }));
+        if let Some((run, state)) = earlier {
+            let recorded = &state.start.settings;
+            let (iterations, runtime): (NonZeroU32, _) = match run.round == self.marker.round {
+                true => (recorded.max_iterations, recorded.max_runtime),
+                false => (
+                    settings.max_iterations.saturating_add(state.iterations()),
+                    Span(settings.max_runtime.0 + state.active),
+                ),
+            };
+            (limits["max-iterations"], limits["max-runtime"]) = (json!(iterations), json!(runtime));
+        }
+        Ok(limits.into())
+    }
+
+    fn over_budget(&self) -> Option<Stop> {
+        let (mut spent, settings) = (self.queue.trail.history(&self.task.id).spent, &self.settings);
+        spent.cost_usd += LEAST_USD;
+        let flag = match settings.max_tokens.filter(|_| spent.cost_usd < settings.max_cost.0) {
+            Some(tokens) => format!("--max-tokens {tokens}"),
+            None => format!("--max-cost {}", settings.max_cost.0),
+        };
+        let reason =
+            format!("the task has used its budget ({flag}), which the queue's operator can raise");
+        spent.reaches_limit(settings).then(|| Stop::new(Outcome::Limit, reason))
+    }
+
+    fn observer(&self, purpose: Purpose, from: Oid, halt: Halt) -> Observer {
+        let (trail, listener) = (self.queue.trail.clone(), self.queue.listener.clone());
+        let (task, daily) = (self.task.id.clone(), self.queue.options.max_daily_cost.0);
+        Box::new(move |record, state| {
+            let run = || state.start.run.clone();
+            let spent = || TaskEvent::Spent { run: run(), charge: state.settled };
+            let recorded = match record.event {
+                Event::Started(_) | Event::Resumed { .. } => trail.record(
+                    &task,
+                    TaskEvent::RunStarted { run: run(), purpose, from: from.clone() },
+                ),
+                Event::AgentEnded(_) | Event::Tick if state.start.metered => {
+                    trail.record(&task, spent())
+                }
+                _ => Ok(()),
+            };
+            match record.event {
+                Event::ModelReplied { .. } => trail.count(&task, spent()),
+                // Other tasks spend from the same day's budget.
+                Event::ModelRequested { .. } if trail.cost_today() >= daily => {
+                    halt.trigger(day_is_spent())
+                }
+                _ => {}
+            }
+            if let Err(error) = recorded {
+                halt.trigger(Stop::new(Outcome::Error, format!("{error:#}")));
+            }
+            listener(News::Run { task: &task, record, state });
+        })
+    }
+
+    /// Passes on edits and comments, which the agent gets in its next iteration.
+    async fn watch(&self, mut seen: Task, note: &str) -> Interruption {
+        let mut admitted = self.task.clone();
+        let mut look = async || {
+            tokio::time::sleep(self.queue.poll_interval).await;
+            let task = self.current_task().await?;
+            if task != seen {
+                if self.queue.source.objection(&task, Status::ToDo).await?.is_none() {
+                    admitted = task.clone();
+                }
+                self.write_prompt(&admitted, note).await?;
+                seen = task;
+            }
+            anyhow::Ok(())
+        };
+        while let Some(looked) = self.queue.halt.token.run_until_cancelled(look()).await {
+            // A tracker that is down is no reason to stop the work.
+            if let Err(Ok(moved)) = looked.map_err(anyhow::Error::downcast) {
+                return moved;
+            }
+        }
+        Interruption::Paused
+    }
+
+    async fn write_prompt(&self, task: &Task, note: &str) -> Result<PathBuf> {
+        let queue = self.queue;
+        let comments = queue.source.comments(&task.id).await?;
+        let filed = queue.trail.history(&task.id).follow_ups.len();
+        let room = if note.is_empty() { queue.options.follow_ups.saturating_sub(filed) } else { 0 };
+        let mut text = wording::prompt(task, &comments, &self.review, room);
+        text.extend((!note.is_empty()).then(|| format!("\n## What is left to do\n\n{note}\n")));
+        let file =
+            queue.trail.folder.join(format!("task-{}.md", &digest(task.id.as_bytes())[..16]));
+        let draft = file.with_extension("new");
+        fs_err::write(&draft, queue.secrets.redact_text(&text).replace('\0', ""))?;
+        fs_err::rename(draft, &file)?;
+        Ok(file)
+    }
+
+    /// A run lands on a branch of its own, which keeps its work safe until the task's branch has it.
+    pub fn drop_branch_of(&self, run: &RunId) -> Result<()> {
+        if let Ok(summary) = Reader::summary(&RunFolder::of(run.clone())?)
+            && let Some(branch) = summary.branch
+        {
+            self.queue.repository.move_branch(&branch, summary.commit.as_ref(), None)?;
+        }
+        Ok(())
+    }
+}
+
+fn day_is_spent() -> Stop {
+    Stop::new(Outcome::Limit, "the queue has used the day's budget (--max-daily-cost)")
+}

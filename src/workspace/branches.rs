@@ -1,0 +1,141 @@
+//! Makes commits and moves branches in the user's repository, without a checkout.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
+
+use super::Repository;
+use super::git::{Git, complaint, fields, first_line};
+use super::repository::reference;
+use crate::journal::Oid;
+
+pub struct Merge {
+    /// With conflict markers, each labelled with the id of its side.
+    pub tree: Oid,
+    pub conflicts: Vec<String>,
+}
+
+impl Repository {
+    pub fn has_commit(&self, commit: &Oid) -> Result<bool> {
+        Ok(self.git.resolve(&format!("{commit}^{{commit}}"))?.is_some())
+    }
+
+    pub fn tree_of(&self, commit: &Oid) -> Result<Oid> {
+        self.git.tree_of(commit)
+    }
+
+    pub fn branch_tip(&self, branch: &str) -> Result<Option<Oid>> {
+        self.git.resolve(&reference(branch))
+    }
+
+    pub fn current_branch(&self) -> Result<Option<String>> {
+        self.git.try_line(&["symbolic-ref", "--quiet", "--short", "HEAD"])
+    }
+
+    pub fn is_branch_name(&self, name: &str) -> Result<bool> {
+        Ok(self.git.try_line(&["check-ref-format", &reference(name)])?.is_some())
+    }
+
+    pub fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Option<Oid>> {
+        let found = self.git.try_line(&["merge-base", one.as_str(), other.as_str()])?;
+        found.map(Oid::try_from).transpose()
+    }
+
+    pub fn message_of(&self, commit: &Oid) -> Result<String> {
+        Ok(self.read_commit(commit)?.1)
+    }
+
+    /// Whether a commit in the history of `tip` has this text in its message.
+    pub fn history_says(&self, tip: &Oid, text: &str) -> Result<bool> {
+        let pattern = format!("--grep={text}");
+        Ok(!self
+            .git
+            .run(&["rev-list", "-1", "--fixed-strings", &pattern, tip.as_str()])?
+            .is_empty())
+    }
+
+    /// The commits after `from`, oldest first.
+    pub fn commits_between(&self, from: &Oid, to: &Oid) -> Result<Vec<Oid>> {
+        let listed = self.git.run(&["rev-list", "--reverse", &format!("{from}..{to}")])?;
+        listed.lines().map(|line| first_line(line).try_into()).collect()
+    }
+
+    /// It has the author and time of `like`, so the same arguments give the same commit.
+    pub fn commit_like(
+        &self,
+        like: &Oid,
+        tree: &Oid,
+        parents: &[Oid],
+        message: &str,
+    ) -> Result<Oid> {
+        let parents: String = parents.iter().map(|id| format!("parent {id}\n")).collect();
+        let who = self.read_commit(like)?.0;
+        let commit = format!("tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}");
+        let write = ["hash-object", "-t", "commit", "-w", "--stdin"];
+        first_line(&self.git.feed(&write, commit.as_bytes())?).try_into()
+    }
+
+    /// Its author and its message.
+    fn read_commit(&self, commit: &Oid) -> Result<(String, String)> {
+        let raw = self.git.run(&["cat-file", "commit", commit.as_str()])?;
+        let raw = raw.to_str_lossy();
+        let (headers, message) = raw.split_once("\n\n").unwrap_or((&raw, ""));
+        let author = headers.lines().find_map(|line| line.strip_prefix("author "));
+        Ok((author.context("a commit has no author")?.to_owned(), message.to_owned()))
+    }
+
+    /// A merge driver is a program of the user's, and must not run on what an agent wrote. So this
+    /// is done in an empty repository that borrows only the objects.
+    pub fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
+        let empty = tempfile::tempdir()?;
+        let git = Git::isolated(empty.path(), empty.path());
+        let format = format!("--object-format={}", self.hash_function);
+        git.run(&["init", "--quiet", "--bare", "--template=", &format])?;
+        let shallow = self.git.line(&["rev-parse", "--git-path", "shallow"])?;
+        if let Ok(cuts) = std::fs::read(self.top.join(shallow)) {
+            fs_err::write(empty.path().join("shallow"), cuts)?;
+        }
+        let how = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
+        let merge = git
+            .with("GIT_OBJECT_DIRECTORY", &self.objects)
+            .attempt(&[&how[..], &[ours.as_str(), theirs.as_str()]].concat(), b"")?;
+        let mut answer = fields(&merge.stdout).map(|field| field.to_str_lossy().into_owned());
+        let (Some(code @ (0 | 1)), Some(tree)) = (merge.status.code(), answer.next()) else {
+            bail!("git cannot merge: {}", complaint(&merge))
+        };
+        let mut conflicts: Vec<String> = answer.filter(|path| !path.is_empty()).collect();
+        if code == 1 && conflicts.is_empty() {
+            conflicts.push("a folder that one side has moved".into());
+        }
+        Ok(Merge { tree: tree.try_into()?, conflicts })
+    }
+
+    /// The commit's tree, with one file as `other` has it or lacks it.
+    pub fn tree_reverting(&self, commit: &Oid, path: &Path, other: &Oid) -> Result<Oid> {
+        let folder = tempfile::tempdir()?;
+        let git = self.git.clone().with("GIT_INDEX_FILE", folder.path().join("index"));
+        let path = path.to_str().context("the path is not UTF-8")?;
+        let mut entry = git.run(&["ls-tree", "-z", other.as_str(), "--", path])?;
+        if entry.is_empty() {
+            entry = format!("0 {commit}\t{path}\0").into();
+        }
+        git.run(&["read-tree", "--no-sparse-checkout", commit.as_str()])?;
+        git.feed(&["update-index", "-z", "--index-info"], &entry)?;
+        git.oid(&["write-tree"])
+    }
+
+    /// Moves, creates or deletes a branch. Returns false, and leaves it alone, if it is not at
+    /// `from` or is checked out.
+    pub fn move_branch(&self, branch: &str, from: Option<&Oid>, to: Option<&Oid>) -> Result<bool> {
+        if self.branch_tip(branch)?.as_ref() != from || self.is_checked_out(branch)? {
+            return Ok(false);
+        }
+        let (name, from) = (reference(branch), from.map_or("", Oid::as_str));
+        match to {
+            Some(to) => self.git.run(&["update-ref", "-m", "ralphbox", &name, to.as_str(), from]),
+            None => self.git.run(&["update-ref", "-d", &name, from]),
+        }?;
+        Ok(true)
+    }
+}

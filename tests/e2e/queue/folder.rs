@@ -1,0 +1,36 @@
+//! A folder of Markdown files, which needs no account.
+
+use super::team::Team;
+
+#[test]
+fn files_become_branches_and_are_complete_once_merged() {
+    let team = Team::new();
+    let project = &team.project;
+    project.commit(&[
+        ("tasks/README.md", "Not a task."),
+        ("tasks/first.md", "\u{feff}# The first\r\n\r\nRUN echo 1 >one\r\n"),
+        ("tasks/Then this.md", "---\ndepends-on: first\n---\nRUN cp one two"),
+        ("tasks/draft.md", "---\nstatus: draft\n---\nRUN touch draft"),
+    ]);
+    let once = || team.once("dir:tasks", &[]).exits(0);
+    once().says("Ready for review: branch ralphbox/first");
+    assert_eq!(
+        (project.branches(), project.git("status --short")),
+        ("main\nralphbox/first".into(), String::new())
+    );
+
+    team.lose_state();
+    once();
+    assert!(project.run_folders().is_empty());
+
+    project.commit(&[("tasks/first.md", "# The first\n\nRUN echo 2 >>one\n")]);
+    once();
+    assert_eq!(project.git("show ralphbox/first:one"), "1\n2");
+
+    project.sh("git merge -q --squash ralphbox/first; git commit -q --no-edit");
+    once().says("[first.md] complete");
+    let branch = team.history("Then this.md")["branch"].as_str().unwrap().to_owned();
+    assert_eq!(project.git(&format!("show {branch}:two")), "1\n2");
+    assert!(team.github.server.seen().is_empty());
+    assert_eq!(team.remote("branch --format='%(refname:short)'"), "main");
+}

@@ -1,0 +1,13 @@
+//! The queue, against a real engine and real bare repositories, with scripted trackers.
+
+mod clickup;
+mod clickup_api;
+mod faults;
+mod folder;
+mod github;
+mod github_api;
+mod parallel;
+mod services;
+mod start;
+mod stored;
+mod team;
