@@ -3,9 +3,9 @@
 use crate::support::{Project, TOOLS};
 use crate::{compare, median, run, time};
 
-const EDIT: &str = "date +%N >>a.txt; date +%N >>d0/f0";
+pub const EDIT: &str = "date +%N >>a.txt; date +%N >>d0/f0";
 
-fn agent(work: &str) -> String {
+pub fn agent(work: &str) -> String {
     format!("echo began $(date +%s%N); sleep 1; {work}; echo ended $(date +%s%N)")
 }
 
@@ -29,7 +29,7 @@ pub fn gaps(output: &str) -> Vec<f64> {
 }
 
 /// Files of about 1 kB, in folders of 100, each of which lies `depth` deep.
-fn repository(files: usize, depth: usize) -> Project {
+pub fn repository(files: usize, depth: usize) -> Project {
     let project = Project::new();
     for number in 0..files {
         let folder = if number < 100 {

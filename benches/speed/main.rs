@@ -6,6 +6,7 @@ mod doors;
 mod footprint;
 mod loops;
 mod queue;
+mod methods;
 mod report;
 mod setup;
 #[allow(dead_code)]
@@ -15,12 +16,13 @@ mod support;
 use std::time::Instant;
 
 fn main() {
-    let groups: [(&str, fn()); 9] = [
+    let groups: &[(&str, fn())] = &[
         ("hand-over", loops::hand_over),
         ("setup", setup::measure),
         ("doors", doors::measure),
         ("commands", footprint::commands),
         ("memory", footprint::memory),
+        ("methods", methods::measure),
         ("report", report::measure),
         ("queue", queue::measure),
         ("shapes", loops::shapes),
@@ -29,7 +31,7 @@ fn main() {
     let only: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     println!("| What | ralphbox | Against | Ratio | Target |\n|---|---|---|---|---|");
-    for (name, measure) in groups {
+    for &(name, measure) in groups {
         if only.is_empty() || only.iter().any(|wanted| wanted == name) {
             measure();
         }
