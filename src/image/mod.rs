@@ -229,13 +229,16 @@ impl Images<'_> {
         };
         let output = output.into_text();
         output.lines().for_each(|line| (self.progress)(Progress::Step(line)));
-        let hint = if output.to_lowercase().contains("certificate verif") {
+        let needs_buildkit = error.to_string().contains("BuildKit");
+        let hint = if needs_buildkit {
+            "build it with `docker build --tag NAME`, and use --base NAME"
+        } else if output.to_lowercase().contains("certificate verif") {
             "name your network's certificate authority with --ca-bundle"
         } else {
             "choose another --base; if the build had no network, add --build-network host"
         };
         // The engine's message repeats the whole command.
-        let cause = if output.is_empty() {
+        let cause = if output.is_empty() || needs_buildkit {
             error.to_string()
         } else {
             "a step failed, as shown above".into()

@@ -103,6 +103,12 @@ fn a_private_image_is_pulled_with_the_password_of_a_credential_helper() {
         run().exits(0).says(&format!("Pulling {image}")).never_says(PASSWORD);
         docker(&["image", "rm", &image]);
     }
+
+    // A build gets past its private FROM, and as far as what the classic builder lacks.
+    project
+        .write("../Dockerfile", format!("FROM {image}\nRUN --mount=type=cache,target=/c true\n"));
+    let build = project.ralphbox(&["image", "build", "claude", "--dockerfile", "../Dockerfile"]);
+    build.refuses(1, "requires BuildKit").says("--base NAME");
 }
 
 #[test]

@@ -184,6 +184,22 @@ fn a_bad_key_or_an_empty_account_stops_at_once_and_can_be_resumed() {
 }
 
 #[test]
+fn an_empty_account_is_noticed_inside_a_stream_too() {
+    let server = crate::support::server::Server::start(None, |_| {
+        let event = json!({"type": "response.failed", "response": {"error": {"code": "insufficient_quota"}}});
+        let mut reply = crate::support::server::whole(format!("data: {event}\n\n"));
+        reply.headers_mut().insert("content-type", "text/event-stream".parse().unwrap());
+        reply
+    });
+    let flags =
+        ["--model-api", "openai", "--model-url", &format!("http://127.0.0.1:{}", server.port)];
+    Project::new()
+        .agent("curl -s $OPENAI_BASE_URL/responses -d '{}'; exit 1", &flags)
+        .exits(1)
+        .says("add credit");
+}
+
+#[test]
 fn a_server_that_has_never_answered_is_an_error_and_not_a_night_of_waiting() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let flags = ["--model-api", "anthropic", "--model-url", &format!("http://127.0.0.1:{port}")];

@@ -16,9 +16,15 @@ const NO_CREDIT_CODES: [&str; 7] = [
     "organization_usage_limit_exceeded",
     "project_spend_limit_exceeded",
 ];
-/// Anthropic gives these the same status and type as a malformed request.
-const NO_CREDIT_MESSAGES: [&str; 2] =
-    ["Your credit balance is too low", "You have reached your specified"];
+/// Anthropic gives these the status of a malformed request, and Google that of a rate limit.
+const NO_CREDIT_MESSAGES: [&str; 4] = [
+    "Your credit balance is too low",
+    "You have reached your specified",
+    "Your prepayment credits are depleted",
+    "Your project has exceeded its monthly spending cap",
+];
+/// Google names a wait of seconds even when the day's quota is used up.
+const DAILY_QUOTA_WAIT: Duration = Duration::from_secs(3600);
 const MIN_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
@@ -33,7 +39,11 @@ impl Failure {
     /// `None` for an error in the request itself, which is the agent's to handle.
     pub fn of(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<Self> {
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        let error = &body.get(0).unwrap_or(&body)["error"];
+        Self::of_error(status, headers, &body.get(0).unwrap_or(&body)["error"])
+    }
+
+    /// An empty account can also be reported in the middle of a reply.
+    pub fn of_error(status: StatusCode, headers: &HeaderMap, error: &Value) -> Option<Self> {
         let details = || error["details"].as_array().into_iter().flatten();
         let codes = [&error["type"], &error["code"], &error["details"]["error_code"]];
         let codes: Vec<&str> = codes
@@ -49,6 +59,9 @@ impl Failure {
         match status.as_u16() {
             _ if no_credit => Some(Self::NoCredit(detail)),
             402 => Some(Self::NoCredit(detail)),
+            // No key or wait mends these, but the agent may try another model or a shorter request.
+            403 if codes.contains(&"model_not_found") => None,
+            429 if message.starts_with("Request too large") => None,
             401 | 403 => Some(Self::BadKey(detail)),
             400 if codes.contains(&"API_KEY_INVALID") => Some(Self::BadKey(detail)),
             code @ (408 | 429 | 500 | 502..) => {
@@ -61,6 +74,11 @@ impl Failure {
                 };
                 let retry_after =
                     retry_after(headers).or_else(from_body).map(|wait| wait.max(MIN_WAIT));
+                let mut quotas =
+                    details().filter_map(|detail| detail["violations"].as_array()).flatten();
+                let is_daily = quotas
+                    .any(|quota| quota["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")));
+                let retry_after = retry_after.max(is_daily.then_some(DAILY_QUOTA_WAIT));
                 Some(Self::Busy { reason: format!("the provider {state} ({detail})"), retry_after })
             }
             _ => None,
@@ -72,7 +90,9 @@ impl Failure {
 /// code where the others have a word.
 pub fn is_passing(error: &Value) -> bool {
     let kind = error["code"].as_str().or(error["type"].as_str()).unwrap_or_default();
-    ["overloaded", "api_error", "server_", "rate_limit"].iter().any(|word| kind.contains(word))
+    ["overloaded", "api_error", "server_", "rate_limit", "slow_down"]
+        .iter()
+        .any(|word| kind.contains(word))
         || matches!(error["code"].as_u64(), Some(429 | 500 | 502..600))
 }
 
@@ -128,6 +148,9 @@ mod tests {
         assert_eq!(wait(&[("retry-after", "7")], json!({})), Some(7));
         assert_eq!(wait(&[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")], json!({})), Some(0));
         assert_eq!(wait(&[], json!({"details": [{"retryDelay": "13s"}]})), Some(13));
+        let daily =
+            json!({"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]});
+        assert_eq!(wait(&[], json!({"details": [daily, {"retryDelay": "13s"}]})), Some(3600));
         let limits = [
             ("x-ratelimit-remaining-tokens", "0"),
             ("x-ratelimit-reset-tokens", "6m0s"),
@@ -145,6 +168,8 @@ mod tests {
             (429, json!({"details": {"error_code": "enforced_spend_limit_reached"}})),
             (400, json!({"message": "Your credit balance is too low to access the API"})),
             (402, json!({})),
+            (429, json!({"message": "Your prepayment credits are depleted."})),
+            (200, json!({"code": "insufficient_quota"})),
         ] {
             assert!(matches!(read(status, &[], error), Some(Failure::NoCredit(_))));
         }
@@ -160,6 +185,8 @@ mod tests {
 
     #[test]
     fn a_bad_key_is_told_from_a_bad_request() {
+        assert!(read(403, &[], json!({"code": "model_not_found"})).is_none());
+        assert!(read(429, &[], json!({"message": "Request too large for gpt-5"})).is_none());
         assert!(matches!(
             read(400, &[], json!({"details": [{"reason": "API_KEY_INVALID"}]})),
             Some(Failure::BadKey(_))

@@ -42,7 +42,7 @@ use crate::journal::event::Stop;
 use crate::journal::{Event, Journal};
 use crate::text::{self, secrets};
 
-/// The providers' own limit.
+/// Far more than any model's context holds as text.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// Bounds the memory that request bodies take. More wait their turn.
 const MAX_PARALLEL_REQUESTS: usize = 16;

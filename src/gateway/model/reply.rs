@@ -7,14 +7,15 @@ use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use http_body_util::{BodyExt, Limited, StreamBody};
-use hyper::Response;
 use hyper::body::Frame;
 use hyper::header::CONTENT_TYPE;
+use hyper::{HeaderMap, Response, StatusCode};
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::api::Route;
 use super::budget::Meter;
+use super::failure::Failure;
 use super::tape::Take;
 use super::{ModelDoor, failure, sse};
 use crate::gateway::{Body, full, only_headers};
@@ -110,8 +111,12 @@ impl Relay {
         let error = event
             .get("error")
             .or(event.pointer("/response/error"))
-            .filter(|error| error.is_object());
+            .filter(|error| error.is_object())
+            .or((event["type"] == "error").then_some(&*event));
         if let Some(error) = error {
+            if let Some(failure) = Failure::of_error(StatusCode::OK, &HeaderMap::new(), error) {
+                self.door.give_up(self.door.assess(failure));
+            }
             self.conclude(!failure::is_passing(error));
         } else if self.meter.tally.complete {
             // The agent may hang up before the stream's end.

@@ -79,7 +79,7 @@ impl ModelDoor {
         }
     }
 
-    fn assess(&self, failure: Failure) -> Trouble {
+    pub(super) fn assess(&self, failure: Failure) -> Trouble {
         let Account { url, variable, .. } = &self.account;
         let fatal = |reason: String, hint: &str| {
             Trouble::Fatal(Stop::new(Outcome::Error, reason).hint(hint))

@@ -139,6 +139,13 @@ impl Tally {
             Dialect::Messages => {
                 let cache_write_1h =
                     count("/cache_creation/ephemeral_1h_input_tokens").max(before.cache_write_1h);
+                // What the server spends on compacting a conversation is listed apart.
+                let count = |path: &str| {
+                    let passes = usage["iterations"].as_array().into_iter().flatten();
+                    let compactions = passes.filter(|pass| pass["type"] == "compaction");
+                    let apart = compactions.filter_map(|pass| pass.pointer(path)?.as_u64());
+                    count(path) + apart.fold(0, u64::saturating_add).min(1 << 40)
+                };
                 let usage = Usage {
                     input: count("/input_tokens").max(before.input),
                     cache_read: count("/cache_read_input_tokens").max(before.cache_read),
@@ -211,6 +218,20 @@ mod tests {
         let mut tally = Tally::default();
         events.iter().for_each(|event| tally.observe(dialect, event));
         tally.total(&Demand { model: None, bytes: 900, max_output: 5000 }, Duration::ZERO)
+    }
+
+    #[test]
+    fn a_compaction_on_the_server_is_charged_too() {
+        let passes = json!([
+            {"type": "compaction", "input_tokens": 180_000, "output_tokens": 3000},
+            {"type": "message", "input_tokens": 20_000, "output_tokens": 50},
+        ]);
+        let reply =
+            json!({"usage": {"input_tokens": 20_000, "output_tokens": 50, "iterations": passes}});
+        assert_eq!(
+            total(Dialect::Messages, &[reply]),
+            Usage { input: 200_000, output: 3050, ..Usage::default() }
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Inspects, pulls and builds images.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bollard::auth::DockerCredentials;
@@ -175,13 +175,39 @@ impl Docker {
             platform: build.platform.unwrap_or_default(),
             ..Default::default()
         };
-        let mut updates =
-            self.api.build_image(options, None, Some(bollard::body_full(build.context.into())));
+        let registries = registries_in(&build.context)?;
+        let logins = move || {
+            registries
+                .into_iter()
+                .filter_map(|registry| Some((registry.clone(), login(&registry)?)))
+                .collect()
+        };
+        let logins = tokio::task::spawn_blocking(logins).await?;
+        let mut updates = self.api.build_image(
+            options,
+            Some(logins),
+            Some(bollard::body_full(build.context.into())),
+        );
         while let Some(update) = updates.try_next().await.map_err(|error| anyhow!(cause(error)))? {
             update.stream.iter().flat_map(|text| text.lines()).for_each(&mut output);
         }
         Ok(())
     }
+}
+
+/// Those that the Dockerfile in a build's context pulls from. A base in a variable is here already.
+fn registries_in(context: &[u8]) -> Result<BTreeSet<String>> {
+    let mut archive = tar::Archive::new(context);
+    let dockerfile =
+        archive.entries()?.flatten().find(|entry| *entry.path_bytes() == *b"Dockerfile");
+    let text = dockerfile.map(std::io::read_to_string).transpose()?.unwrap_or_default();
+    let base = |line: &str| {
+        let mut words = line.split_whitespace().filter(|word| !word.starts_with("--"));
+        let image =
+            words.next().filter(|word| word.eq_ignore_ascii_case("FROM")).and(words.next())?;
+        (!image.starts_with('$')).then(|| registry_of(image).to_owned())
+    };
+    Ok(text.lines().filter_map(base).collect())
 }
 
 fn registry_of(reference: &str) -> &str {
