@@ -5,8 +5,8 @@
 mod doors;
 mod footprint;
 mod loops;
-mod queue;
 mod methods;
+mod queue;
 mod report;
 mod setup;
 #[allow(dead_code)]

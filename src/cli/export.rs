@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::selection::WhichRun;
 use crate::config::units::Size;
 use crate::run::Recording;
-use crate::view::{Line, Terminal};
+use crate::view::{Line, Terminal, Tone};
 
 /// Write a run's record as one file, for `replay` or `resume` somewhere else
 #[derive(clap::Args)]
@@ -20,6 +20,14 @@ pub struct Args {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
+    // Without an engine, the rest of the record is still worth having.
+    if let Err(error) = super::stop::save_last_edits(&folder, terminal) {
+        terminal.say(&[Line::labelled(
+            Tone::Warning,
+            "warning",
+            format!("the record lacks the last iteration's edits: {error:#}"),
+        )]);
+    }
     let size = Size(Recording::of_run(folder.clone())?.export(&args.output)?).rounded();
     terminal.say(&[Line::plain(format!(
         "Exported run {} to {} ({size})",

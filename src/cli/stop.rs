@@ -3,7 +3,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::selection::WhichRun;
-use crate::journal::RunState;
+use crate::journal::event::Outcome;
+use crate::journal::{RunFolder, RunState};
 use crate::problem::Problem;
 use crate::view::{self, Line, Terminal};
 use crate::workspace::Store;
@@ -39,11 +40,21 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         );
         std::thread::sleep(Duration::from_millis(50));
     }
-    let (mut state, mut stop) = RunState::read(&folder)?;
-    if state.current.as_ref().is_some_and(|iteration| iteration.collection.is_none()) {
-        terminal.say(&[Line::plain("Saving the edits of its last iteration.")]);
-        super::block_on(async { super::run::launcher(terminal)?.salvage(&folder).await })?;
-        (state, stop) = RunState::read(&folder)?;
-    }
+    save_last_edits(&folder, terminal)?;
+    let (state, stop) = RunState::read(&folder)?;
     view::print(&view::summarize(&state, &stop, &Store::open(&folder))?)
+}
+
+/// A run that was killed has them only in the agent's volumes.
+pub(super) fn save_last_edits(folder: &RunFolder, terminal: &Terminal) -> Result<()> {
+    let (state, stop) = RunState::read(folder)?;
+    if stop.outcome == Outcome::Running
+        || state.current.is_none_or(|iteration| iteration.collection.is_some())
+    {
+        return Ok(());
+    }
+    terminal.say(&[Line::plain("Saving the edits of its last iteration.")]);
+    let saved = super::block_on(async { super::run::launcher(terminal)?.salvage(folder).await });
+    terminal.clear_status();
+    saved
 }

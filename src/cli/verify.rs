@@ -51,6 +51,10 @@ pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> R
             Line::new(Tone::Strong, format!("{} {}", commit.commit.short(), commit.subject));
         let checks =
             commit.checks.iter().flat_map(|check| view::check_result(check, false, settings));
+        let checks =
+            checks.chain(commit.checks.is_empty().then(|| {
+                Line::new(Tone::Warning, "  It has no check, so only the guards judged it")
+            }));
         let findings = view::findings(&commit.refusals, &commit.flags);
         terminal.say(&[heading].into_iter().chain(findings).chain(checks).collect::<Vec<_>>());
         commits.push(commit);

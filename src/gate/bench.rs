@@ -153,7 +153,11 @@ impl Bench {
             return Ok(ran);
         };
         let report = sandbox
-            .output_up_to(features::MAX_REPORT_BYTES, &format!("cat {REPORT}"), OWN_COMMAND_TIMEOUT)
+            .output_up_to(
+                features::MAX_REPORT_BYTES,
+                (&format!("cat {REPORT}"), Vec::new()),
+                OWN_COMMAND_TIMEOUT,
+            )
             .await?;
         let objections =
             features::objections(&done, &report.unwrap_or_default(), |file| run.path_of(file));

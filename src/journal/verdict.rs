@@ -99,8 +99,8 @@ pub enum Guard {
     Submodule,
     /// `ELN.md` may only grow.
     Notebook,
-    /// One feature an iteration.
-    Pace,
+    /// The rest of what BDD asks for.
+    Method,
 }
 
 /// Something in passing work that a person should look at.

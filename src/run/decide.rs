@@ -34,6 +34,10 @@ pub fn complete(state: &RunState) -> Option<Stop> {
         (Purpose::Planning, _) => {
             return is_complete.then(|| Stop::new(Outcome::Complete, "the plan is written"));
         }
+        (Purpose::Workflow(_), _) if !start.is_checked() => {
+            return is_complete
+                .then(|| Stop::new(Outcome::Complete, "the last step is done, and has no check"));
+        }
         (Purpose::Workflow(_), _) => "the last step is done".into(),
         _ if start.settings.checks_suffice() => {
             return is_complete.then(|| Stop::new(Outcome::Complete, "the checks pass"));

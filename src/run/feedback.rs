@@ -45,7 +45,7 @@ pub fn feedback(state: &RunState) -> String {
                 }
                 Guard::WeakenedTests => "Undo that.",
                 Guard::Notebook => "It has been put back. Only add to its end.",
-                Guard::Pace => "",
+                Guard::Method => "",
                 Guard::Secret => "Remove the secret.",
                 Guard::Size | Guard::Path => "Remove it, or add it to .gitignore.",
             };

@@ -5,7 +5,9 @@ use anyhow::Result;
 use super::checklist::{Checklist, Headway};
 use super::requirements::Requirements;
 use super::session::Session;
+use crate::config::until::REQUIREMENTS_FILE;
 use crate::journal::event::{Collection, Flag, Guard};
+use crate::journal::purpose::Purpose;
 use crate::journal::{Event, Oid};
 use crate::text;
 
@@ -16,7 +18,7 @@ pub struct Standing {
     pub is_finished: bool,
     /// For the agent.
     pub remarks: Vec<String>,
-    pub haste: Option<Flag>,
+    pub flags: Vec<Flag>,
 }
 
 impl Session {
@@ -36,7 +38,7 @@ impl Session {
             headway.ticked.iter().filter(|item| item.is_feature).map(|item| &*item.name).collect();
         let haste =
             self.start.settings.features().filter(|_| features.len() > 1).map(|folder| Flag {
-                guard: Guard::Pace,
+                guard: Guard::Method,
                 path: self.start.path_of(folder),
                 text: format!(
                     "{} features were finished in one iteration: {}",
@@ -51,9 +53,41 @@ impl Session {
             // Deleting the rest does not finish a plan before the agent has been asked about it.
             is_finished: now.is_finished() && news.is_empty() && !is_stale,
             remarks,
-            haste,
+            flags: haste.into_iter().chain(self.unheeded_requirements(tip, work)?).collect(),
             headway,
         })
+    }
+
+    fn unheeded_requirements(&self, tip: &Oid, work: &Oid) -> Result<Option<Flag>> {
+        let is_settled = self.requirements_changed(tip)? && !self.requirements_changed(work)?;
+        let is_unheeded = is_settled
+            && !self
+                .store
+                .changes(tip, work)?
+                .iter()
+                .any(|change| change.path.ends_with(b".feature"));
+        let text = "it has changed, and the agent changed no feature for that".into();
+        Ok(is_unheeded.then(|| Flag {
+            guard: Guard::Method,
+            path: self.start.path_of(REQUIREMENTS_FILE),
+            text,
+        }))
+    }
+
+    /// Tells the user what the agent will find.
+    pub(super) fn introduce_lists(&self) -> Result<()> {
+        let (tip, is_new) = self.journal.read(|state| (state.tip.clone(), state.turns == 0));
+        if is_new && matches!(self.start.purpose, Purpose::Task) {
+            self.checklist(&tip)?.troubles().try_for_each(|trouble| {
+                self.journal.notice(format!("{trouble}, so the agent is to write it"))
+            })?;
+            if self.requirements_changed(&tip)? {
+                self.journal.notice(format!(
+                    "{REQUIREMENTS_FILE} has changed, so the agent goes back to the features"
+                ))?;
+            }
+        }
+        self.note_progress()
     }
 
     pub(super) fn checklist(&self, commit: &Oid) -> Result<Checklist> {

@@ -6,6 +6,7 @@ use crate::journal::purpose::Check;
 use crate::text::{self, defuse_for_forge, defuse_line, secrets};
 use crate::workspace::FileStat;
 
+pub const HIDDEN_FILES: &str = "hidden files";
 const MAX_SUBJECT_CHARS: usize = 72;
 const MAX_QUOTED_LINES: usize = 30;
 const MAX_LISTED_FILES: usize = 40;
@@ -96,6 +97,9 @@ pub fn compose(
         }
         other => format!("Ralphbox-Also-Checked: {}", defuse_line(&other.title())),
     }));
+    trailers.extend(
+        start.origin.check_files.as_ref().map(|_| format!("Ralphbox-Also-Checked: {HIDDEN_FILES}")),
+    );
     trailers.extend(checks.is_empty().then(|| "Ralphbox-Unchecked: true".into()));
     format!("{}\n{}\n", defuse_for_forge(&body), trailers.join("\n"))
 }

@@ -6,6 +6,7 @@ use super::checklist::Checklist;
 use super::plan::Plan;
 use super::rig::Rig;
 use super::workflow::unmet_precondition;
+use crate::config::paths::PathPattern;
 use crate::journal::event::{Lineage, Origin, Start};
 use crate::journal::{Record, RunFolder};
 use crate::problem::Problem;
@@ -48,6 +49,15 @@ async fn snapshot(plan: &Plan, rig: &Rig, folder: &RunFolder) -> Result<Origin> 
         plan.guess.ignores.clone(),
     );
     let (extras, setup_from) = (plan.extras.clone(), plan.setup_from.clone());
+    // An earlier run's events are no part of the project.
+    let events = settings
+        .events
+        .as_deref()
+        .and_then(|file| file.strip_prefix(&repository.top).ok()?.to_str());
+    let ignores = ignores
+        .into_iter()
+        .chain(events.map(|file| PathPattern::literal(file).to_string()))
+        .collect();
     let take = move || {
         let includes = &Includes::read(&settings.include, &repository, &keys)?;
         let check_files = settings.check_files.as_deref();

@@ -48,7 +48,7 @@ pub struct Session {
 
 impl Session {
     pub async fn drive(&mut self) -> Result<Stop> {
-        self.note_progress()?;
+        self.introduce_lists()?;
         if let Some(stop) = self.already_done().await? {
             return Ok(stop);
         }

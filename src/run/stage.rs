@@ -20,6 +20,10 @@ use crate::text::shell_word;
 
 pub const DELEGATE_CONTROLLERS: &str =
     "a rootless engine needs cgroup v2 with the cpu, memory and pids controllers delegated";
+const COMPILE_CRITERIA: &str = "python3 -I -S -c '
+import sys
+try: compile(sys.stdin.buffer.read(), \"criteria\", \"exec\")
+except SyntaxError as error: print(error)'";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Stage {
@@ -97,9 +101,18 @@ async fn probe(sandbox: &Sandbox, image: &str, agent: &Agent, brief: &Brief) -> 
             lacks(&format!("`{program}`"))
         );
     }
-    let mut checks = brief.purpose.steps().iter().flat_map(|step| &step.checks);
-    if checks.any(|check| matches!(check, Check::Criteria(_))) {
-        ensure!(has("command -v python3").await?, lacks("`python3`, which success criteria need"));
+    for check in brief.purpose.steps().iter().flat_map(|step| &step.checks) {
+        let Check::Criteria(criteria) = check else { continue };
+        let code = (COMPILE_CRITERIA, criteria.code.clone().into_bytes());
+        let said = sandbox.output_up_to(4 << 10, code, PROBE_TIMEOUT).await?;
+        let said = said.with_context(|| lacks("`python3`, which success criteria need"))?;
+        let error = String::from_utf8_lossy(&said);
+        let invalid = format!(
+            "the success criteria of {} are not valid Python: {}",
+            criteria.task,
+            error.trim()
+        );
+        ensure!(error.is_empty(), Problem::input(invalid, "correct them in the workflow"));
     }
     if let Some((toolchain, probe)) =
         brief.toolchain.as_ref().and_then(|toolchain| Some((toolchain, toolchain.probe.as_ref()?)))

@@ -44,7 +44,7 @@ impl Session {
         review.flags.extend(work.unseen.iter().map(unseen));
         let (is_marked, standing) =
             (self.is_marked(&work.snapshot, &review.files)?, self.standing(&tip, &work.snapshot)?);
-        review.flags.extend(standing.haste.clone());
+        review.flags.extend(standing.flags.iter().cloned());
         let mut verdict = Verdict {
             stat: FileStat::total(&review.files),
             claim: self.claim(words, &iteration, step, is_marked, &standing),

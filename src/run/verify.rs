@@ -1,10 +1,12 @@
 //! Judges a branch's commits again, so that nobody need take their trailers' word.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
+use super::message::HIDDEN_FILES;
 use super::task::TaskText;
 use super::{Draft, Plan};
 use super::{Launcher, images, origin};
@@ -16,6 +18,7 @@ use crate::journal::event::{
 use crate::journal::purpose::{Check, Purpose};
 use crate::journal::{Journal, Observer, Oid, RunFolder};
 use crate::problem::Problem;
+use crate::text;
 use crate::workspace::{Commit, Mirror, Repository, Store};
 
 pub struct Verification {
@@ -72,14 +75,21 @@ impl Verification {
             plan.known_images =
                 tip.trailers("Ralphbox-Image").filter_map(named_image).take(1).collect();
         }
+        let others: BTreeSet<&str> =
+            commits.iter().flat_map(|commit| commit.trailers("Ralphbox-Also-Checked")).collect();
+        let own: Vec<String> = Check::of_run(plan.settings()).iter().map(Check::title).collect();
+        let is_repeated = |title: &str| {
+            own.iter().any(|own| own == title)
+                || title == HIDDEN_FILES && plan.settings().check_files.is_some()
+        };
+        let others: Vec<&str> = others.into_iter().filter(|title| !is_repeated(title)).collect();
+        plan.stack.notes.extend((!others.is_empty()).then(|| format!("the run also checked with {}, which this does not; see --until bdd, --check-files and `ralphbox replay`", text::list(&others, 3))));
         let verification = Self { plan, takes_trailers: !is_flag("check"), commits };
         ensure!(
-            !verification
-                .checks_for(verification.commits.last().expect("there is a first"))
-                .is_empty(),
+            verification.commits.iter().any(|commit| !verification.checks_for(commit).is_empty()),
             Problem::input(
                 format!("neither {branch} nor your settings name a check"),
-                "give one with --check 'CMD'"
+                "give one with --check 'CMD', or --until bdd for features"
             )
         );
         Ok(verification)

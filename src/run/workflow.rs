@@ -137,57 +137,60 @@ pub fn claim(message: &str, step: &Step) -> Claim {
         let status = r"COMPLETION_STATUS\W*(COMPLETE|ERROR)\b";
         Regex::new(&format!(r"(?i)^\W*{status}|{status}\W*$")).expect("valid")
     });
-    let lines: Vec<&str> = text::prose_lines(message).flatten().collect();
-    let status = lines.iter().rev().find_map(|line| STATUS.find(line));
+    // Agents like to put their status in a code block.
+    let all: Vec<&str> =
+        message.lines().map(str::trim).filter(|line| !line.starts_with("```")).collect();
+    let status = all.iter().rev().find_map(|line| STATUS.find(line));
     if status.is_some_and(|status| status.as_str().to_uppercase().contains("ERROR")) {
-        let words = STATUS
-            .replace(lines.join(" ").trim(), "")
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
+        let words: Vec<_> = all.iter().map(|line| STATUS.replace(line, "")).collect();
+        let words =
+            words.iter().flat_map(|line| line.split_whitespace()).collect::<Vec<_>>().join(" ");
         return Claim::Blocked(text::clip(
             format!("the agent reports an error in {}. {words}", step.name).trim(),
             1000,
         ));
     }
-    let is_done = step
-        .loop_until
-        .as_ref()
-        .is_none_or(|until| lines.iter().any(|line| declares(line, &until.status)));
+    let is_done = step.loop_until.as_ref().is_none_or(|until| declares(message, &until.status));
     if is_done { Claim::Done } else { Claim::Unfinished }
 }
 
-/// The word on a line of its own counts in any case. In a sentence it must be spelt as given, and
-/// be neither denied, put off nor asked about.
-fn declares(line: &str, status: &str) -> bool {
+/// Only a few forms count, since there are endless ways to deny a word: it stands alone, or after
+/// words such as "so I yield status", and nothing earlier in its sentence casts doubt on it.
+fn declares(message: &str, status: &str) -> bool {
     static DOUBT: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "not|no|non|never|cannot|neither|nor|without|unable|refuse|avoid|instead|rather|premature|early|far|\
-                     almost|nearly|false|yet|until|unless|before|if|when|once|whether|will|would|should|could|might|later|only";
-        Regex::new(&format!(r"(?i)\b({words})\b|n['’]t\b|['’]ll\b|\?")).expect("valid")
+        let denial =
+            r"not|never|cannot|neither|nor|without|unable|refus\w+|withh\w+|avoid\w*|instead";
+        let delay = "soon|early|premature|yet|until|unless|before|if|when|once|whether|will|would|should|could|might|later|next|only";
+        Regex::new(&format!(r"(?i)\b({denial}|{delay})\b|n['’]t\b|['’]ll\b")).expect("valid")
     });
-    let bare =
-        |text: &str| text.trim_matches(|c: char| !c.is_alphanumeric() && c != '?').to_lowercase();
-    let (label, value) =
-        line.split_once(':').map_or((String::new(), line), |(label, value)| (bare(label), value));
-    // The footer asks for that line after every turn.
-    if label == "completion_status" && bare(value) == "complete" {
-        return false;
-    }
-    if bare(line) == bare(status)
-        || label.ends_with("status") && !DOUBT.is_match(&label) && bare(value) == bare(status)
-    {
-        return true;
-    }
-    let is_edge = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric() && c != '_');
-    line.split_inclusive(['.', '!', '?']).any(|sentence| {
-        sentence.split_once(status).is_some_and(|(before, after)| {
-            is_edge(before.chars().next_back())
-                && is_edge(after.chars().next())
-                && !before.contains("COMPLETION_STATUS")
-                && !DOUBT.is_match(before)
-                && !DOUBT.is_match(after)
+    let lead = r"(?:so|therefore|thus|i|we|am|now|yield(?:s|ing)?|declar(?:e|ing)|report(?:ing)?|return(?:ing)?|the|my|final|loop|status|completion_status|is)\b";
+    let form = format!(
+        r#"(?i)^(?:(?<before>.*)(?:[,;:—–]|\s-))?[\s*_`"'>#-]*(?:{lead}[\s*_`"':=]*)*(?<word>{})[\s*_`"'.!]*(?:$|,?\s(?:as|because|since)\s)"#,
+        regex::escape(status)
+    );
+    let Ok(form) = Regex::new(&form) else { return false };
+    // A line that ends in a colon goes on in the next.
+    let prose = text::prose_lines(message)
+        .flatten()
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace(":\n", ": ");
+    // The footer asks for this line after every turn.
+    let lines = prose.lines().filter(|line| {
+        !line.to_uppercase().replace(['*', '`', ' '], "").ends_with("COMPLETION_STATUS:COMPLETE")
+    });
+    lines
+        .flat_map(|line| line.split_inclusive(". "))
+        .filter_map(|sentence| form.captures(sentence.trim()))
+        .any(|found| {
+            let before = found.name("before").map_or("", |before| before.as_str());
+            // In another case, it may be just an ordinary word: "first part: done".
+            let is_meant = found["word"] == *status
+                || before.is_empty()
+                || before.to_lowercase().ends_with("status");
+            is_meant && !DOUBT.is_match(before)
         })
-    })
 }
 
 #[cfg(test)]
@@ -217,6 +220,9 @@ mod tests {
             "Status: NO_MORE",
             "COMPLETION_STATUS: NO_MORE",
             "I found nothing. I yield NO_MORE.",
+            "Yielding status NO_MORE as there is no more to find.",
+            "No leads are left, so NO_MORE",
+            "**Status:** `no_more`",
         ] {
             assert_eq!(claim_for(Some("NO_MORE"), message), Claim::Done, "{message}");
         }
@@ -231,6 +237,13 @@ mod tests {
             "I'll say NO_MORE next time",
             "```\nNO_MORE\n```",
             "Status: not NO_MORE",
+            "It is too soon to say NO_MORE.",
+            "Three leads remain, so I am withholding NO_MORE.",
+            "Next: read two, then yield NO_MORE.",
+            "I have not read sec. 3 so NO_MORE is wrong.",
+            "- [ ] NO_MORE",
+            "I am not yielding this status:\nNO_MORE",
+            "Part one: no_more",
             "",
         ] {
             assert_eq!(claim_for(Some("NO_MORE"), message), Claim::Unfinished, "{message}");
@@ -246,6 +259,6 @@ mod tests {
         assert_eq!(claim_for(None, "Written."), Claim::Done);
         assert_eq!(claim_for(None, "I need not say COMPLETION_STATUS: ERROR here."), Claim::Done);
         let blocked = Claim::Blocked("the agent reports an error in dig. No data.".into());
-        assert_eq!(claim_for(None, "No data.\nCOMPLETION_STATUS: ERROR"), blocked);
+        assert_eq!(claim_for(None, "No data.\n```\nCOMPLETION_STATUS: ERROR\n```"), blocked);
     }
 }

@@ -101,19 +101,22 @@ impl Sandbox {
 
     /// Runs a short command of ralphbox's own. Returns the start of its output if it succeeds.
     pub async fn output(&self, script: &str, timeout: Duration) -> Result<Option<Vec<u8>>> {
-        self.output_up_to(MAX_OUTPUT_BYTES, script, timeout).await
+        self.output_up_to(MAX_OUTPUT_BYTES, (script, Vec::new()), timeout).await
     }
 
     pub async fn output_up_to(
         &self,
         most: usize,
-        script: &str,
+        (script, input): (&str, Vec<u8>),
         timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
         // Whatever an earlier command has written to the home folder, git must work.
         let env = vec![("GIT_CONFIG_GLOBAL".into(), "/dev/null".into())];
         let mut process = self
-            .spawn(Command { script: script.into(), env, ..Command::default() }, tokio::io::empty())
+            .spawn(
+                Command { script: script.into(), env, ..Command::default() },
+                io::Cursor::new(input),
+            )
             .await?;
         let mut kept = Vec::new();
         let mut exit = async || loop {

@@ -6,6 +6,23 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
 /// Each line, trimmed, or `None` for a line of a fenced code block or of a comment.
 pub fn prose_lines(markdown: &str) -> impl Iterator<Item = Option<&str>> {
+    lines_outside(markdown, |_| true)
+}
+
+/// The same, but a fence or a comment that is never closed hides nothing.
+pub fn listed_lines(markdown: &str) -> impl Iterator<Item = &str> {
+    let is_closed = |block: &str| {
+        let (first, rest) = block.trim().split_once('\n').unwrap_or((block, ""));
+        if first.trim_start().starts_with("<!--") {
+            block.contains("-->")
+        } else {
+            rest.ends_with("```") || rest.ends_with("~~~")
+        }
+    };
+    lines_outside(markdown, is_closed).flatten()
+}
+
+fn lines_outside(markdown: &str, hides: fn(&str) -> bool) -> impl Iterator<Item = Option<&str>> {
     let is_comment =
         |range: &Range<usize>| markdown[range.clone()].trim_start().starts_with("<!--");
     let aside = move |(event, range)| match event {
@@ -13,7 +30,8 @@ pub fn prose_lines(markdown: &str) -> impl Iterator<Item = Option<&str>> {
         Event::Start(Tag::HtmlBlock) if is_comment(&range) => Some(range),
         _ => None,
     };
-    let mut asides = Parser::new(markdown).into_offset_iter().filter_map(aside).peekable();
+    let asides = Parser::new(markdown).into_offset_iter().filter_map(aside);
+    let mut asides = asides.filter(move |range| hides(&markdown[range.clone()])).peekable();
     let mut end = 0;
     markdown.split_inclusive('\n').map(move |line| {
         // By its last character: a list's bullet or indentation may come before the block.

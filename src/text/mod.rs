@@ -14,7 +14,7 @@ pub use escape::EscapeFilter;
 pub use excerpt::{Tail, clip, excerpt, strip_colour};
 pub use file::{read_file, read_text};
 pub use likeness::{likeness, overlap};
-pub use markdown::prose_lines;
+pub use markdown::{listed_lines, prose_lines};
 
 /// "1 file", "2 files".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {

@@ -122,7 +122,7 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
         });
     } else {
         items.push(
-            if stop.outcome == Outcome::Complete {
+            if stop.outcome == Outcome::Complete && !state.start.is_replay() {
                 "nothing changed, so there is no branch"
             } else {
                 "nothing has passed or landed"
@@ -150,7 +150,14 @@ fn checks(state: &RunState) -> Vec<String> {
     match state.last_verdict() {
         Some(verdict) if verdict.is_pending() => vec!["not run: the step is not done yet".into()],
         _ if !state.start.is_checked() && state.is_at_last_step() => {
-            vec!["none: this work is unchecked".into()]
+            vec![
+                if state.current_step().is_some() {
+                    "none for the last step, so the final files are unchecked"
+                } else {
+                    "none: this work is unchecked"
+                }
+                .into(),
+            ]
         }
         Some(verdict) if !verdict.refusals.is_empty() => {
             vec!["not run: the last iteration was refused".into()]
@@ -201,7 +208,9 @@ fn refusals(state: &RunState) -> Vec<String> {
             let flag = match refusal.guard {
                 Guard::Protected | Guard::WeakenedTests => " (--unprotect allows it)",
                 Guard::Secret => " (--allow-secret allows it)",
-                Guard::Size | Guard::Path | Guard::Submodule | Guard::Notebook | Guard::Pace => "",
+                Guard::Size | Guard::Path | Guard::Submodule | Guard::Notebook | Guard::Method => {
+                    ""
+                }
             };
             format!("{}: {}{flag}", refusal.path, refusal.reason)
         });

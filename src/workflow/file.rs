@@ -10,7 +10,6 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 use crate::config::toml_file;
-use crate::config::values::NonBlank;
 use crate::problem::Problem;
 
 pub type Text = Spanned<String>;
@@ -63,7 +62,7 @@ pub struct Parameter {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LoopUntil {
-    pub status: NonBlank,
+    pub status: Text,
     pub message: Option<Text>,
 }
 

@@ -185,7 +185,10 @@ fn typed(text: &str, range: Option<&str>) -> Option<Value> {
         // YAML would drop what follows a `#`, and take a sentence with a colon for a mapping.
         _ => Some(
             yaml.filter(|value| {
-                text.starts_with(['[', '{', '"', '\'']) || value.is_boolean() || value.is_number()
+                text.starts_with(['[', '{', '"', '\''])
+                    || value.is_boolean()
+                    || value.is_number()
+                        && serde_json::to_string(value).is_ok_and(|printed| printed == text)
             })
             .unwrap_or(text.into()),
         ),
@@ -202,6 +205,8 @@ mod tests {
     fn a_value_has_its_declared_range_or_else_the_one_that_it_looks_like() {
         for (text, range, value) in [
             ("007", Some("string"), Some(json!("007"))),
+            ("1.10", None, Some(json!("1.10"))),
+            ("02134", None, Some(json!("02134"))),
             ("7", Some("integer"), Some(json!(7))),
             ("seven", Some("integer"), None),
             ("yes", Some("boolean"), Some(json!(true))),

@@ -63,7 +63,7 @@ impl Compiler<'_> {
         self.entrances.push((name.to_owned(), first));
         let loop_until = match &task.loop_until {
             Some(until) => Some(LoopUntil {
-                status: until.status.to_string(),
+                status: self.render_filled(&until.status, "status")?,
                 message: self.render_optional(until.message.as_ref())?.unwrap_or_default(),
             }),
             None => None,
@@ -145,6 +145,16 @@ impl Compiler<'_> {
         text.map(|text| self.parameters.render(text, None)).transpose()
     }
 
+    /// An empty check would always pass, and an empty status would always be declared.
+    fn render_filled(&mut self, text: &Text, what: &str) -> Result<String> {
+        let rendered = self.parameters.render(text, None)?.trim().to_owned();
+        ensure!(
+            !rendered.is_empty(),
+            self.refuse(text, &format!("this {what} is empty"), "fill it in, or remove it")
+        );
+        Ok(rendered)
+    }
+
     fn refuse<T>(&self, at: &Spanned<T>, cause: &str, hint: &str) -> Problem {
         problem_at(self.file, Some(at.referenced), cause, hint)
     }
@@ -152,16 +162,7 @@ impl Compiler<'_> {
     fn checks(&mut self, task: &Task, name: &str) -> Result<Vec<Check>> {
         let mut checks = Vec::new();
         for text in &task.checks {
-            let command = self.parameters.render(text, None)?;
-            ensure!(
-                !command.trim().is_empty(),
-                self.refuse(
-                    text,
-                    "this check is empty, and would always pass",
-                    "give it a command"
-                )
-            );
-            checks.push(Check::Shell(command.trim().to_owned()));
+            checks.push(Check::Shell(self.render_filled(text, "check")?));
         }
         if let Some(criteria) = &task.success_criteria {
             let file::Criteria { python, script, max_retries, retry_message } = &criteria.value;

@@ -85,6 +85,9 @@ fn a_plain_folder_of_requirements_gets_features_and_a_change_sends_the_next_run_
     assert_eq!(run(&project, "exit 1", &[]).exits(0).json()["iterations"], 0);
 
     project.write("REQUIREMENTS.md", "Work, and rest.\n");
+    run(&project, "true", &[])
+        .exits(0)
+        .says("REQUIREMENTS.md: it has changed, and the agent changed no feature");
     let ran = run(&project, &steps(&[&write(2, "todo", "works"), &write(2, "done", "works")]), &[])
         .exits(0);
     assert_eq!(ran.json()["iterations"], 2);

@@ -12,6 +12,7 @@ fn events_and_the_notify_command_tell_of_a_run_with_a_pinned_image() {
     project.agent(DONE, &["--locked", "--image", "claude"]).refuses(2, "would be built here");
     project.agent(DONE, &["--events", "missing/events"]).refuses(2, "cannot write");
 
+    project.write("events", "");
     let id = docker(&["image", "inspect", "--format", "{{.Id}}", TOOLS]);
     let flags = [
         "--locked",

@@ -143,6 +143,8 @@ fn a_strangers_record_widens_nothing_and_runs_nothing_on_the_host() {
     clone.sh("cd ..; cp run.tgz good.tgz; head -c 900 good.tgz >run.tgz");
     clone.ralphbox(&["replay", &record]).refuses(2, "is not a whole record");
     clone.sh("cd ..; cp good.tgz run.tgz");
+    doctor(&clone, r#"sed -i '/"event":"judged"/d' journal.jsonl"#);
+    clone.ralphbox(&["replay", &record]).refuses(2, "no finished iteration");
     doctor(&clone, "echo 2 >ralphbox-record");
     clone.ralphbox(&["replay", &record]).refuses(2, "this record has format 2");
     clone.sh("cd ../open; echo 1 >ralphbox-record; mkdir -p store.git; touch store.git/config; tar czf ../run.tgz ralphbox-record store.git/config");
@@ -174,13 +176,15 @@ fn a_later_job_resumes_an_exported_run_with_its_work_and_its_counters() {
     let project = Project::new();
     let agent =
         steps(&["echo 1 >one", "echo 2 >two; echo working; sleep 100", "cat one two >three; DONE"]);
+    let hidden = project.write("../hidden/test", "").with_file_name("").display().to_string();
     project
-        .spawn_agent(&agent, &["--max-iterations", "2"])
+        .spawn_agent(&agent, &["--max-iterations", "2", "--check-files", &hidden])
         .after("working")
-        .signal("TERM")
-        .finish()
-        .exits(130);
+        .signal("KILL")
+        .finish();
     let (clone, record) = elsewhere(&project);
+    clone.ralphbox(&["resume", &record]).refuses(2, "files that its agent could not see");
+    let clone = clone.with_env("RALPHBOX_CHECK_FILES", &hidden);
     clone.commit(&[("PROMPT.md", "Here is the answer.")]);
     clone.ralphbox(&["resume", &record]).exits(3).says("--max-iterations 2");
     let result =
@@ -195,7 +199,10 @@ fn a_resumed_records_work_is_judged_again_whatever_it_says_of_itself() {
     let agent = steps(&["echo changed >Jenkinsfile", "echo two >a.txt; DONE"]);
     project.agent(&agent, &["--unprotect", "Jenkinsfile", "--max-iterations", "1"]).exits(3);
     let (clone, record) = elsewhere(&project);
-    let ran = clone.ralphbox(&["resume", &record, "--max-iterations", "5"]).exits(0);
+    clone.ralphbox(&["resume", &record]).refuses(2, "allows more than yours");
+    let ran = clone
+        .ralphbox(&["resume", &record, "--max-iterations", "5", "--policy", "standard"])
+        .exits(0);
     assert_has(&ran.stderr, "Refused Jenkinsfile");
     assert_eq!(clone.git(&format!("diff --name-only main ralphbox/{}", clone.run_id())), "a.txt");
 }

@@ -91,6 +91,8 @@ fn a_step_that_cannot_succeed_ends_the_run_with_nothing_landed() {
         .exits(5)
         .says("an error in outer/inner. No spade.");
     run(&project, NESTED, "true", &from("last")).refuses(2, "last needs 1 file matching `ho*`");
+    run(&project, "{instructions: x, success_criteria: {python: 'result = (1 +'}}", "true", &[])
+        .refuses(2, "not valid Python");
     assert_eq!(project.branches(), "main");
 }
 

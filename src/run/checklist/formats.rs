@@ -9,19 +9,34 @@ use serde_json::Value;
 use super::Item;
 use crate::text;
 
-/// Any mark but `x` leaves a box open, so `[~]` for "under way" cannot end a run.
+/// A box that is missed ends a run early, so whatever looks like one in a list, a heading or a
+/// table counts. Any mark but a tick leaves it open.
 pub fn plan(markdown: &str) -> Vec<Item> {
-    static BOX: LazyLock<Regex> = LazyLock::new(|| {
-        let bullets = r"(?:(?:[-*+>•]|#+|[0-9]+(?:\.[0-9]+)*[.)])\s*)*";
-        Regex::new(&format!(r"^{bullets}\[\s*([xX✓✔]|[-~/>?!.]|)\s*\](?:$|([^(\[:].*))"))
-            .expect("valid")
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let bullet = r"(?:[-*+>•|]|#+|[0-9]+(?:\.[0-9]+)*[.)]?|[a-zA-Z][.)]|[ivx]+[.)])\s*";
+        let mark = r"[-~/>?!.o*_+=<]|(?i:wip|todo|blocked|in progress)";
+        [
+            // A link can be called `x`, and has its target next.
+            format!(r"^(?:{bullet})*(?:\[\s*(?:{mark})?\s*\]|\[\s*(?<tick>[xX✓✔])\s*\](?:$|[^(\[:]|\[P\]))"),
+            format!(r"^{bullet}.*?[\s|]\[(?: |(?<tick>[xX]))\](?:$|[\s|])"),
+            r"`[^`]*`".into(),
+        ]
+        .map(|pattern| Regex::new(&pattern).expect("valid"))
     });
-    let item = |line| {
-        let found = BOX.captures(line)?;
-        let name = found.get(2).map_or("", |name| name.as_str());
-        Some(Item::new(&name.replace("**", ""), found[1].starts_with(['x', 'X', '✓', '✔'])))
+    static BOX: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[[^\]]*\]").expect("valid"));
+    let [leading, later, code] = &*PATTERNS;
+    let item = |line: &str| {
+        if let Some(found) = leading.captures(line) {
+            return Some(Item::new(
+                &line.split_once(']')?.1.replace("**", ""),
+                found.name("tick").is_some(),
+            ));
+        }
+        let is_done = later.captures(&code.replace_all(line, ""))?.name("tick").is_some();
+        let name = BOX.replace_all(line, "").replace("**", "").replace('|', " ");
+        Some(Item::new(name.trim_start_matches(['-', '*', '+', '#', ' ']), is_done))
     };
-    text::prose_lines(markdown).flatten().filter_map(item).collect()
+    text::listed_lines(markdown).filter(|line| line.contains('[')).filter_map(item).collect()
 }
 
 pub fn prd(json: &str) -> Result<Vec<Item>, serde_json::Error> {
@@ -62,6 +77,26 @@ mod tests {
     fn boxes_are_found_as_people_write_them() {
         let plan = "# Plan\r\n- [ ] a\r\n* [X] b\n1. [x] **c**\n   2) [ ] d\n\t\t+ [~] e\n\n## Later\n\n      - [] f\n> - [ ] g\n### [x] h\n-[ ]i\n";
         assert_eq!(read(plan), "-a +b +c -d -e -f -g +h -i");
+    }
+
+    #[test]
+    fn no_odd_way_to_write_an_open_box_is_missed() {
+        for line in [
+            "| login | [ ] |",
+            "a. [ ] b",
+            "1.1 [ ] b",
+            "- Task 2: [ ] b",
+            "### Phase 2 [ ]",
+            "- [ ][P] b",
+            "- [ ](P1) b",
+            "- [o] b",
+            "- [WIP] b",
+            "```sh\n- [ ] b",
+            "<!--\n- [ ] b",
+        ] {
+            assert!(matches!(&plan(line)[..], [Item { is_done: false, .. }]), "{line}");
+        }
+        assert_eq!(read("| login | [x] |\n- Return `[ ]` or a[0] for [1]"), "+login");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 mod formats;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, bail};
 
@@ -16,8 +16,8 @@ use crate::workspace::Store;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_NAME_CHARS: usize = 200;
-/// Looking for reworded items takes their number squared, and a summary names only a few.
-const MAX_LOOSE_ITEMS: usize = 100;
+/// Of the items that have vanished. Each verdict repeats them.
+const MAX_NAMED: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -38,15 +38,33 @@ impl Item {
     fn key(&self) -> &str {
         self.id.as_deref().unwrap_or(&self.name)
     }
+}
 
-    /// Agents add a note to an item as they tick it, or mend its wording.
-    fn is_rewording_of(&self, name: &str) -> bool {
-        let (ours, theirs) = (self.name.to_lowercase(), name.to_lowercase());
-        let numbers = |text: &str| text.matches(char::is_numeric).collect::<String>();
-        let goes_on = |rest: &str| !rest.starts_with(char::is_alphanumeric);
-        ours.trim_start_matches('~').strip_prefix(theirs.trim_end_matches('.')).is_some_and(goes_on)
-            || numbers(&ours) == numbers(&theirs) && strsim::sorensen_dice(&ours, &theirs) >= 0.85
-    }
+/// A name's words, each followed by a space. Agents add a note to an item as they tick it, or
+/// tidy its wording, and these then still begin the same.
+fn gist(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase);
+    words
+        .filter(|word| !["", "a", "an", "the"].contains(&&**word))
+        .flat_map(|word| [word, " ".into()])
+        .collect()
+}
+
+/// A note that says that the item was not done after all.
+fn gives_up(note: &str) -> bool {
+    [
+        "skip",
+        "not needed",
+        "won t",
+        "wontfix",
+        "deferred",
+        "dropped",
+        "obsolete",
+        "out of scope",
+        "cancel",
+    ]
+    .iter()
+    .any(|words| note.contains(words))
 }
 
 #[derive(Debug, Default)]
@@ -109,7 +127,7 @@ impl Checklist {
     pub fn vet(start: &Start, store: &Store) -> Result<()> {
         let list = Self::read(start, store, &start.origin.commit)?;
         if let Some(reason) = list.unreadable.first() {
-            bail!(Problem::input(format!("cannot read {reason}"), "correct that file"));
+            bail!(Problem::input(reason, "correct that file"));
         }
         for name in start.settings.until.iter().filter_map(Until::path) {
             let path = start.path_of(name);
@@ -166,34 +184,37 @@ impl Checklist {
                 None => new.push(item),
             }
         }
-        let mut vanished: Vec<String> = Vec::new();
-        let mut claim = |name: &str, was_done: bool| {
-            let successor =
-                new.iter().take(MAX_LOOSE_ITEMS * 10).position(|item| item.is_rewording_of(name));
-            match successor.map(|index| new.remove(index)) {
-                Some(item) => ticked.extend((item.is_done && !was_done).then_some(item)),
-                None if !was_done => vanished.push(name.to_owned()),
-                None => {}
-            }
-        };
         let mut gone: Vec<&Item> = by_key.into_values().flatten().collect();
-        // The open ones first, in the list's order.
-        gone.sort_by_key(|item| (item.is_done, std::ptr::from_ref(*item)));
-        gone.truncate(MAX_LOOSE_ITEMS);
-        gone.iter().for_each(|item| claim(&item.name, item.is_done));
-        let still = missing.iter().filter(|name| !gone.iter().any(|item| item.name == **name));
-        still
-            .filter(|name| !self.items.iter().any(|item| item.name == **name))
-            .for_each(|name| claim(name, false));
-        vanished.truncate(MAX_LOOSE_ITEMS);
-        Headway {
-            ticked: ticked
-                .into_iter()
-                .chain(new.into_iter().filter(|item| item.is_done))
-                .cloned()
-                .collect(),
-            vanished,
+        gone.sort_by_key(|item| std::ptr::from_ref(*item));
+        let named: HashSet<&str> =
+            gone.iter().copied().chain(&self.items).map(|item| &*item.name).collect();
+        let still =
+            missing.iter().filter(|name| !named.contains(name.as_str())).map(|name| (name, false));
+
+        let mut new: BTreeMap<(String, usize), &Item> = new
+            .into_iter()
+            .enumerate()
+            .map(|(index, item)| ((gist(&item.name), index), item))
+            .collect();
+        let mut vanished = Vec::new();
+        for (name, was_done) in gone.iter().map(|item| (&item.name, item.is_done)).chain(still) {
+            let start = gist(name);
+            let successor = new.range((start.clone(), 0)..).next().map(|(key, _)| key.clone());
+            let successor = successor.filter(|(words, _)| {
+                words.strip_prefix(&start).is_some_and(|note| was_done || !gives_up(note))
+            });
+            match successor.and_then(|key| new.remove(&key)) {
+                Some(item) => ticked.extend((item.is_done && !was_done).then_some(item)),
+                None => vanished.extend((!was_done).then(|| name.clone())),
+            }
         }
+        if vanished.len() > MAX_NAMED + 1 {
+            let rest = vanished.split_off(MAX_NAMED).len();
+            vanished.insert(0, format!("{rest} items besides those that are named"));
+        }
+        ticked.extend(new.into_values().filter(|item| item.is_done));
+        ticked.sort_by_key(|item| std::ptr::from_ref(*item));
+        Headway { ticked: ticked.into_iter().cloned().collect(), vanished }
     }
 }
 
@@ -238,6 +259,23 @@ mod tests {
         assert_eq!(
             headway("- [ ] Test it\n- [ ] Test it", "- [x] Test it", &[]),
             "Test it / Test it"
+        );
+    }
+
+    #[test]
+    fn so_has_one_that_became_another_or_was_given_up() {
+        assert_eq!(
+            headway("- [ ] Test the import", "- [ ] Test the export", &[]),
+            " / Test the import"
+        );
+        assert!(
+            headway("- [ ] Add docs", "- [x] ~~Add docs~~ (skipped)", &[]).ends_with("/ Add docs")
+        );
+        let items = |count, mark, note| {
+            (0..count).map(|n| format!("- [{mark}] Item {n}{note}\n")).collect::<String>()
+        };
+        assert!(
+            headway(&items(150, ' ', ""), &items(149, 'x', " (done)"), &[]).ends_with("/ Item 149")
         );
     }
 

@@ -68,6 +68,15 @@ impl Recording {
             format!("a record may not set {}, so your own settings apply", dropped.join(", "))
         });
         draft.stack.push(&Layer { origin: "the record".into(), values, note })?;
+        ensure!(
+            purpose == Use::Replay
+                || run.origin.check_files.is_none()
+                || draft.stack.settings.check_files.is_some(),
+            Problem::input(
+                "the recorded run was checked with files that its agent could not see",
+                "name them again with --check-files"
+            )
+        );
         self.choose_start(purpose, &mut draft, &is_flag)?;
 
         let task = self.task(purpose, &draft)?;
@@ -80,7 +89,7 @@ impl Recording {
             plan.known_images =
                 run.agents.iter().filter(|image| is_pinned(&image.image_id)).cloned().collect();
         }
-        self.choose_policy(&mut plan, arguments, is_flag("policy"))?;
+        self.choose_policy(purpose, &mut plan, arguments, is_flag("policy"))?;
         let lineage = if purpose == Use::Replay { Lineage::Replays } else { Lineage::Continues };
         plan.record = Some((lineage(run.run.clone()), Arc::new(self)));
         Ok(plan)
@@ -125,6 +134,10 @@ impl Recording {
             );
             return Ok(());
         }
+        ensure!(
+            !self.state.history.is_empty(),
+            refuse("has no finished iteration to compare with", "replay another run")
+        );
         let hint = "`ralphbox verify BRANCH` repeats its checks";
         ensure!(
             !self.steps.iter().any(|record| matches!(record.event, Event::Attended)),
@@ -181,9 +194,24 @@ impl Recording {
         Ok(())
     }
 
-    fn choose_policy(&self, plan: &mut Plan, arguments: &[Layer], is_named: bool) -> Result<()> {
+    fn choose_policy(
+        &self,
+        purpose: Use,
+        plan: &mut Plan,
+        arguments: &[Layer],
+        is_named: bool,
+    ) -> Result<()> {
         let run = &self.state.start;
         if self.unpacked.is_some() && !run.policy.is_within(&plan.policy) {
+            // It may be tighter in other ways, and the default must not undo those for a live agent.
+            let unclear = Problem::input(
+                format!(
+                    "the record's policy ({}) allows more than yours",
+                    text::clip(&run.settings.policy, 100)
+                ),
+                "give the flags that it ran with again, or choose a --policy",
+            );
+            ensure!(purpose == Use::Replay || is_named, unclear);
             plan.stack.notes.push(format!(
                 "the record's policy allows more than yours, so `{}` applies; flags such as --policy and --allow-host widen it",
                 plan.settings().policy

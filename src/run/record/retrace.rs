@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use super::Recording;
 use crate::journal::event::{Outcome, Stop, Verdict};
 use crate::journal::{Event, Oid};
+use crate::run::decide;
 use crate::run::session::Session;
 use crate::text;
 
@@ -115,9 +116,8 @@ impl Session {
     }
 
     fn confirm(&self, original: &Recording) -> Result<Stop> {
-        let (iterations, is_verified) = self.journal.read(|state| {
-            (state.history.len(), state.tip_verified.is_some() || state.commits == 0)
-        });
+        let (iterations, is_verified) =
+            self.journal.read(|state| (state.history.len(), decide::complete(state).is_some()));
         let outcome =
             original.state.ended.as_ref().map_or(Outcome::Interrupted, |stop| stop.outcome);
         if outcome == Outcome::Complete && !is_verified {
