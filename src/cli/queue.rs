@@ -19,8 +19,7 @@ use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 
 const EXAMPLES: &str = "\
-The policy is `untrusted` unless --policy is given. --from names the base branch. --max-cost and --max-tokens
-count over all runs of a task.
+--max-cost and --max-tokens count over all runs of a task.
 
 ClickUp needs CLICKUP_API_TOKEN, and CLICKUP_LIST_ID or CLICKUP_PARENT_TASK_ID. Pull requests need GITHUB_TOKEN.
 
@@ -49,6 +48,8 @@ pub enum Command {
 /// Take tasks from a tracker, and run the loop on each
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("policy", |flag| flag.default_value("untrusted")))]
+#[command(mut_arg("from", |flag| flag.value_name("BRANCH").help("The base branch [default: origin's own; for a folder, main]")))]
 pub struct RunArgs {
     /// Where the tasks are
     #[arg(long, value_name = "clickup|github|dir:PATH")]
@@ -185,6 +186,9 @@ fn tell(news: News, json: bool, terminal: &Terminal) {
     let about = |task: &str, tone, text: String| {
         Line::new(Tone::Quiet, format!("[{task}] ")).and(tone, text)
     };
+    if let News::Run { record, state, .. } = &news {
+        terminal.publish(record, state);
+    }
     let line = match news {
         News::Note(text) => Line::plain(text),
         News::Warning(text) => Line::labelled(Tone::Warning, "warning", text),

@@ -1,5 +1,6 @@
 //! Calls a JSON API: one request at a time, within its rate limit, and through its outages.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -27,6 +28,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// No documented limit has a longer window.
 const LONGEST_WAIT: Duration = Duration::from_secs(3660);
 const MAX_REPLY_BYTES: usize = 64 << 20;
+const MAX_KEPT_BYTES: usize = 32 << 20;
 
 /// Trouble that is no task's fault, and may pass.
 #[derive(Debug)]
@@ -117,6 +119,8 @@ pub struct Api {
     wire: Wire,
     /// When the next request may leave.
     turn: Mutex<Instant>,
+    /// Replies that have an ETag. "Not modified" does not count against GitHub's rate limit.
+    kept: Mutex<HashMap<Url, (HeaderMap, Vec<u8>)>>,
 }
 
 impl Api {
@@ -128,7 +132,7 @@ impl Api {
             (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
             (header::USER_AGENT, HeaderValue::from_static("ralphbox")),
         ]);
-        Ok(Self { service, wire, turn: Mutex::new(Instant::now()) })
+        Ok(Self { service, wire, turn: Mutex::new(Instant::now()), kept: Mutex::default() })
     }
 
     pub fn url(&self, path: &[&str], query: &[(&str, &str)]) -> Url {
@@ -183,7 +187,9 @@ impl Api {
             let reply: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             let said = || complaint(&reply);
             let named_wait = wait_in(&headers, SystemTime::now());
+            // GraphQL tells of a limit with status 200.
             let is_limit = status == StatusCode::TOO_MANY_REQUESTS
+                || reply["errors"].is_array() && said().contains("rate limit")
                 || status == StatusCode::FORBIDDEN
                     && (named_wait.is_some() || said().contains("rate limit"));
             let blind_wait = is_limit.then(|| self.service.blind_wait * (1 << refusals));
@@ -197,7 +203,13 @@ impl Api {
                 _ if is_limit => {}
                 200..300 => {
                     let read = (!reply.is_null()).then(|| T::deserialize(&reply).ok()).flatten();
-                    let outage = || Outage(format!("{title}'s reply to {what} is empty or unfit"));
+                    let outage = || {
+                        Outage(
+                            format!("{title}'s reply to {what} is empty or unfit {}", said())
+                                .trim_end()
+                                .into(),
+                        )
+                    };
                     return Ok((read.with_context(outage)?, headers));
                 }
                 408 | 500.. => bail!(Outage(format!("{title} answered {what} with {status}"))),
@@ -230,12 +242,29 @@ impl Api {
         *request.headers_mut() = self.service.headers.clone();
         *request.body_mut() = body.map(|body| body.to_string().into());
         *request.timeout_mut() = Some(TIMEOUT);
+        let (mut kept, is_read) = (self.kept.lock().await, method == Method::GET);
+        let known = kept.get(url).filter(|_| is_read);
+        request.headers_mut().extend(
+            known.map(|(headers, _)| (header::IF_NONE_MATCH, headers[header::ETAG].clone())),
+        );
         let response = self.wire.upstream.send(request, Addresses::Any).await?;
         let (status, headers) = (response.status(), response.headers().clone());
+        if let Some((_, bytes)) = known.filter(|_| status == StatusCode::NOT_MODIFIED) {
+            return Ok((StatusCode::OK, headers, bytes.clone()));
+        }
         let (mut chunks, mut bytes) = (response.bytes_stream(), Vec::new());
         while let Some(chunk) = chunks.try_next().await? {
             bytes.extend_from_slice(&chunk);
             ensure!(bytes.len() <= MAX_REPLY_BYTES, "its reply is over the limit of 64 MiB");
+        }
+        // A full page stays the same when another is added after it, so it is always asked for anew.
+        let page = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(&bytes);
+        let is_whole = page.is_ok_and(|items| items.len() < 100) || bytes.ends_with(b"}");
+        if is_read && status == StatusCode::OK && is_whole && headers.contains_key(header::ETAG) {
+            if kept.values().map(|(_, bytes)| bytes.len() + 2048).sum::<usize>() > MAX_KEPT_BYTES {
+                kept.clear();
+            }
+            kept.insert(url.clone(), (headers.clone(), bytes.clone()));
         }
         Ok((status, headers, bytes))
     }

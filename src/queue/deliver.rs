@@ -86,12 +86,14 @@ impl Round<'_> {
                     return Ok(pull);
                 }
             }
-            let fields = json!({
-                "title": queue.pull_title(&self.task),
+            let mut fields = json!({ "title": queue.pull_title(&self.task),
                 "head": if host.fork.is_some() { format!("{}:{branch}", host.owner()) } else { branch.clone() },
                 "base": queue.destination.base,
                 "body": wording::with_section(&format!("Task: {}", self.task.url), *round, &section),
             });
+            if let Some(fork) = &host.fork {
+                fields["head_repo"] = json!(fork);
+            }
             let is_there = |refusal: &Refusal| refusal.to_string().contains("already exists");
             unless(forge.open_pull(fields).await, is_there)?
                 .context(Outage("GitHub does not list the pull request yet".into()))
@@ -113,9 +115,11 @@ impl Round<'_> {
             ),
             None if self.stamp.skips_ci => "The commits are marked `[skip ci]`, so that CI does not run an \
                  agent's code with this repository's secrets. Once you have read them, push an empty \
-                 commit to run it, and keep that mark out of the merge's message."
+                 commit to run it, and keep that mark out of the merge's message. It does not stop \
+                 workflows on `pull_request_target`, `pull_request_review` or \
+                 `pull_request_review_comment`."
                 .into(),
-            None => "CI runs on it as on any branch.".into(),
+            None => "Its commits are not marked to skip CI.".into(),
         }
     }
 

@@ -211,8 +211,17 @@ impl Forge {
         self.api.get(self.url(&["pulls", &number.to_string()], &[])).await
     }
 
-    pub async fn open_pull(&self, fields: Value) -> Result<Pull> {
-        self.api.write(Method::POST, self.url(&["pulls"], &[]), Some(fields)).await
+    pub async fn open_pull(&self, mut fields: Value) -> Result<Pull> {
+        let open = async |fields| {
+            self.api.write(Method::POST, self.url(&["pulls"], &[]), Some(fields)).await
+        };
+        // Not every token can let maintainers push to its fork.
+        let cannot_grant = |refusal: &Refusal| refusal.to_string().contains("fork_collab");
+        if let Some(pull) = unless(open(fields.clone()).await, cannot_grant)? {
+            return Ok(pull);
+        }
+        fields["maintainer_can_modify"] = false.into();
+        open(fields).await
     }
 
     pub async fn update_pull(&self, number: u64, fields: Value) -> Result<Pull> {

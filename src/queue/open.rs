@@ -114,6 +114,13 @@ impl Queue {
     pub fn sample_plan(&self) -> Result<Plan> {
         let from = (!self.options.dry_run).then(|| self.destination.base_tip()).transpose()?;
         let plan = self.options.plan(json!({"prompt": "A task.", "from": from}))?;
+        ensure!(
+            self.options.auto_merge != Some(MergeMethod::Rebase) || !self.skips_ci(&plan),
+            Problem::input(
+                "--auto-merge rebase would carry `[skip ci]` onto the base branch",
+                "use squash or merge, or push to a fork with --push-remote"
+            )
+        );
         let settings = plan.settings();
         let checks: Vec<String> = settings.check.iter().map(|check| format!("`{check}`")).collect();
         self.note(format!(
@@ -129,6 +136,12 @@ impl Queue {
         ));
         plan.stack.notes.iter().for_each(|note| self.warn(note));
         Ok(plan)
+    }
+
+    /// Whether CI would run a stranger's work with the repository's secrets.
+    pub(super) fn skips_ci(&self, plan: &Plan) -> bool {
+        plan.policy.untrusted_task
+            && self.destination.host.as_ref().is_some_and(|host| host.fork.is_none())
     }
 
     /// Gets the images, and returns how many tasks can run at once.

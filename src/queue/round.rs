@@ -92,11 +92,11 @@ impl Queue {
             self.trail
                 .record(&task.id, TaskEvent::Claimed { round, branch, spent_usd: marker.spent })?;
         }
-        let has_ci_secrets = self.destination.host.as_ref().is_some_and(|host| host.fork.is_none());
+
         let stamp = Stamp {
             task: Stamp::task_line(&self.source.key(&task.id), task),
             round: marker.round,
-            skips_ci: plan.policy.untrusted_task && has_ci_secrets,
+            skips_ci: self.skips_ci(&plan),
         };
         let task = Task { status: Status::InProgress, ..task.clone() };
         Ok(Round { queue: self, task, marker, review, stamp, settings: plan.stack.settings })

@@ -153,7 +153,10 @@ impl Queue {
                 (*status, format!("{why} To have it worked on again, {again}."))
             }
             (Step::Complete, _) => (Status::Complete, "Merged.".to_owned()),
-            (Step::Merge, _) => self.merge(facts, &marker).await?,
+            (Step::Merge, _) => match self.merge(facts, &marker).await? {
+                Some(result) => result,
+                None => return Ok(false),
+            },
             (Step::Leave, _) => return self.leave(&task.id, marker).await.map(|()| false),
             (Step::Conclude(status), _) => {
                 let said = facts.comments.iter().rfind(|comment| comment.marker().is_some());
@@ -166,7 +169,8 @@ impl Queue {
         Ok(status != task.status)
     }
 
-    async fn merge(&self, facts: &Facts, marker: &Marker) -> Result<(Status, String)> {
+    /// `None` if the base has just moved. The approval stands, and protection is asked again first.
+    async fn merge(&self, facts: &Facts, marker: &Marker) -> Result<Option<(Status, String)>> {
         let (Standing::Open { pull, .. }, Some(commit), Some(host), Some(method)) =
             (&facts.standing, &marker.commit, &self.destination.host, self.options.auto_merge)
         else {
@@ -177,11 +181,17 @@ impl Queue {
         let merge = async || host.forge.merge(pull.number, commit, method, &title).await;
         let merged = exactly_once(&self.halt.token, look, merge).await;
         match merged.as_ref().map_err(anyhow::Error::downcast_ref::<Refusal>) {
+            Err(Some(refusal)) if refusal.to_string().contains("Base branch was modified") => {
+                Ok(None)
+            }
             Err(Some(refusal @ Refusal { status: 403 | 405 | 409 | 422, .. })) => {
                 let said = wording::quote(&refusal.to_string());
-                Ok((Status::InReview, format!("Not merged:{said}Approve it again to try again.")))
+                Ok(Some((
+                    Status::InReview,
+                    format!("Not merged:{said}Approve it again to try again."),
+                )))
             }
-            _ => merged.map(|()| (Status::Complete, "Merged.".into())),
+            _ => merged.map(|()| Some((Status::Complete, "Merged.".into()))),
         }
     }
 

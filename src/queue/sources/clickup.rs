@@ -65,15 +65,23 @@ impl ClickUp {
             gap_after_write: Duration::ZERO,
         };
         let api = Api::new(service, token.expose_secret(), wire)?;
-        let parent = id_in(variables, "CLICKUP_PARENT_TASK_ID", "/t/")?;
+        let mut parent = id_in(variables, "CLICKUP_PARENT_TASK_ID", "/t/")?;
         let missing = |name: &str, id: &str| {
             let hint = "check it, and that the token's owner can see it";
             Problem::input(format!("ClickUp finds nothing for {name} {id}"), hint)
         };
-        let list = match (&parent, id_in(variables, "CLICKUP_LIST_ID", "/li/")?) {
+        let list = match (&mut parent, id_in(variables, "CLICKUP_LIST_ID", "/li/")?) {
             (Some(parent), _) => {
-                let card = unless(api.get::<Card>(api.url(&["task", parent], &[])).await, is_gone)?;
+                // A custom id, such as PROJ-42, is one of a workspace, which its link names.
+                let link = variables.get("CLICKUP_PARENT_TASK_ID").unwrap_or_default();
+                let team = link.split_once("/t/").and_then(|(_, rest)| rest.split_once('/'));
+                let team = team
+                    .filter(|_| parent.contains('-'))
+                    .map(|(team, _)| [("custom_task_ids", "true"), ("team_id", team)]);
+                let url = api.url(&["task", parent], team.as_ref().map_or(&[], |query| &query[..]));
+                let card = unless(api.get::<Card>(url).await, is_gone)?;
                 let card = card.context(missing("CLICKUP_PARENT_TASK_ID", parent))?;
+                *parent = card.id;
                 text(&card.rest["list"]["id"])
             }
             (None, list) => list.context(Problem::input(
@@ -240,7 +248,10 @@ impl Source for ClickUp {
 
 /// An id that is in no workspace of the token's gets a 401.
 fn is_gone(refusal: &Refusal) -> bool {
-    refusal.status == 404 || refusal.code == "OAUTH_027" || refusal.code == "ITEM_013"
+    let oauth = refusal.code.strip_prefix("OAUTH_").and_then(|number| number.parse::<u16>().ok());
+    refusal.status == 404
+        || refusal.code == "ITEM_013"
+        || matches!(oauth, Some(23 | 26 | 27 | 29..=45))
 }
 
 fn is_id(text: &str) -> bool {

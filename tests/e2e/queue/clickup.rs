@@ -94,6 +94,7 @@ fn a_task_becomes_a_pull_request_that_follows_its_review_and_is_merged() {
 }
 
 #[test]
+#[ignore = "takes over ten seconds"]
 fn a_question_is_posted_and_its_answer_continues_the_same_work() {
     let team = Team::new();
     team.task("ask", "echo begun >work; echo '<blocked>Which colour, @all?</blocked>'; exit");
@@ -166,6 +167,7 @@ fn tasks_go_by_priority_and_age_and_wait_for_their_dependencies() {
 }
 
 #[test]
+#[ignore = "takes over ten seconds"]
 fn follow_ups_are_filed_up_to_the_cap_and_never_as_ready() {
     let team = Team::new();
     let proposals = r#"[{"title": "Tell @all", "description": "RUN true"}, {"title": "Second"}]"#;

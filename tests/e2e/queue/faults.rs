@@ -116,7 +116,7 @@ fn a_few_tasks_get_through_api_faults_and_a_kill() {
 }
 
 #[test]
-#[ignore = "takes three minutes"]
+#[ignore = "takes four minutes"]
 fn fifty_tasks_get_through_api_faults_and_three_kills_as_fifty_pull_requests() {
     through_a_storm(50, 3);
 }

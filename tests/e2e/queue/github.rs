@@ -76,9 +76,15 @@ fn an_approval_needs_write_access_and_a_conflicting_base_needs_a_new_one() {
     assert_eq!(approve("triager"), ["ralphbox: in review"]);
 
     team.push("main", "echo theirs >a.txt");
+    // As in CI: the state is kept, and the clone is new and shallow.
+    team.project
+        .sh("rm -rf .git ./* .gitignore; git clone -q --depth 1 file://$HOME/team/app.git .");
     assert_eq!(approve("maintainer"), ["ralphbox: in review"]);
     assert_eq!(team.history("1")["runs"][1]["purpose"], "recheck");
+    team.github.with(|github| github.is_base_moving = true);
+    assert_eq!(approve("maintainer"), ["ralphbox: in review", "ralphbox: approved"]);
     assert_eq!(approve("maintainer"), ["ralphbox: complete"]);
+    assert!(team.github.weather(|weather| weather.unchanged) > 10);
     assert_eq!(team.github.with(|github| github.issue(1)["state"].clone()), "closed");
     assert_eq!(team.remote("show main:a.txt"), "ours");
 }

@@ -23,6 +23,8 @@ pub struct GitHub {
     /// Whether the base branch wants a review. The token may merge all the same, as an admin's may.
     pub is_protected: bool,
     pub merges: Vec<Value>,
+    /// The next merge meets a base that has just moved.
+    pub is_base_moving: bool,
     /// Comments, reviews, events and edits, by number and kind.
     lists: BTreeMap<(usize, &'static str), Vec<Value>>,
     seconds: u64,
@@ -140,6 +142,11 @@ impl GitHub {
         let invalid = |text: String| {
             reply(422, json!({"message": "Validation Failed", "errors": [{"message": text}]}))
         };
+        if !label.starts_with("team:") && fields["maintainer_can_modify"] != false {
+            return invalid(
+                "fork_collab Fork collab can't be granted by someone without permission".into(),
+            );
+        }
         let Some(sha) = self.tip(&label) else { return invalid("head is invalid".into()) };
         if self.pulls().iter().any(|pull| pull["head"]["label"] == label && pull["state"] == "open")
         {
@@ -211,6 +218,9 @@ impl GitHub {
             }
             ("PUT", "pulls", ["merge"]) => {
                 let pull = self.pulls().into_iter().find(|pull| pull["number"] == number).unwrap();
+                if std::mem::take(&mut self.is_base_moving) {
+                    return error(405, "Base branch was modified. Review and try the merge again.");
+                }
                 if pull["state"] != "open" {
                     return error(405, "Pull Request is not mergeable");
                 }
@@ -243,6 +253,7 @@ fn page(items: Vec<Value>, call: &Call) -> Reply {
 }
 
 impl Api for GitHub {
+    const HAS_ETAGS: bool = true;
     const LIMITED: (u16, &str) = (403, r#"{"message": "API rate limit exceeded"}"#);
 
     fn answer(&mut self, call: &Call) -> Reply {

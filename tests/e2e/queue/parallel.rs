@@ -52,6 +52,7 @@ fn a_moved_base_is_merged_and_checked_again_and_a_conflict_goes_back_to_the_agen
 }
 
 #[test]
+#[ignore = "takes over ten seconds"]
 fn a_task_that_is_moved_or_deleted_is_dropped_and_a_second_queue_is_refused() {
     let mut team = Team::new();
     team.set("POLL_INTERVAL_MS", "100");

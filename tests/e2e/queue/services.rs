@@ -16,6 +16,7 @@ pub struct Call {
     pub url: Url,
     pub body: Value,
     pub authorization: String,
+    if_none_match: String,
 }
 
 impl Call {
@@ -49,6 +50,7 @@ pub fn reply(status: u16, body: Value) -> Reply {
 pub trait Api: Send + 'static {
     /// The status and the body of its answer over the rate limit.
     const LIMITED: (u16, &str);
+    const HAS_ETAGS: bool = false;
 
     fn answer(&mut self, call: &Call) -> Reply;
 }
@@ -77,6 +79,8 @@ pub struct Weather {
     pub after_write: Option<Box<dyn FnMut() + Send>>,
     pub faults: usize,
     pub writes: usize,
+    /// Replies of "not modified".
+    pub unchanged: usize,
     /// Requests that came before a rate limit's reset.
     pub too_early: usize,
     reset: Option<u64>,
@@ -120,12 +124,14 @@ fn call(seen: &Seen) -> Call {
     let host = seen.headers["host"].to_str().unwrap();
     let url = Url::parse(&format!("http://{host}{}", seen.target)).unwrap();
     let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let authorization = seen.headers.get("authorization").map(|value| value.to_str().unwrap());
+    let header =
+        |name| seen.headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned();
     Call {
         method: seen.method.clone(),
         path: url.path_segments().unwrap().map(decode).collect(),
         body: serde_json::from_slice(&seen.body).unwrap_or_default(),
-        authorization: authorization.unwrap_or_default().to_owned(),
+        authorization: header("authorization"),
+        if_none_match: header("if-none-match"),
         url,
     }
 }
@@ -139,7 +145,7 @@ fn serve<A: Api>(api: &mut A, weather: &mut Weather, call: &Call) -> Response<Ch
     if let Some(Fault::RateLimit) = fault {
         weather.reset = Some(now + 1);
     }
-    let answer = match (weather.reset, fault) {
+    let mut answer = match (weather.reset, fault) {
         (Some(reset), _) => Reply {
             headers: vec![
                 ("x-ratelimit-remaining", "0".into()),
@@ -156,6 +162,14 @@ fn serve<A: Api>(api: &mut A, weather: &mut Weather, call: &Call) -> Response<Ch
         if std::mem::replace(&mut weather.last_write, write.clone()) != write {
             weather.after_write.iter_mut().for_each(|act| act());
         }
+    }
+    if call.method == "GET" && answer.status == 200 && A::HAS_ETAGS {
+        let tag =
+            format!("\"{}\"", ralphbox::text::secrets::digest(answer.body.to_string().as_bytes()));
+        if call.if_none_match == tag {
+            (answer.status, weather.unchanged) = (304, weather.unchanged + 1);
+        }
+        answer.headers.push(("etag", tag));
     }
     let date = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_secs(now));
     let mut response = Response::builder().status(answer.status).header("date", date);

@@ -35,6 +35,7 @@ fn wrong_settings_are_named_and_no_task_is_touched() {
         ("dir:tasks", &[], "a.md: the priority `soon`"),
         ("dir:tasks", &["--auto-merge"], "lands branches only"),
         ("clickup", &["--push-remote", "fork"], "no remote `fork`"),
+        ("clickup", &["--auto-merge", "rebase"], "would carry `[skip ci]`"),
         ("clickup", &["--apply"], "does not take --apply"),
         ("clickup", &["--env", "GITHUB_TOKEN"], "would put a key inside"),
     ] {
