@@ -33,6 +33,14 @@ fn a_rust_project_runs_with_no_settings_and_its_landing_check_rebuilds_no_depend
     );
 }
 
+/// A run would hide its failure, and only be slower.
+#[test]
+fn rusts_rehearsal_works_in_an_empty_home() {
+    let script = ralphbox::config::toolchain::Profile::named("rust").unwrap().rehearsal.unwrap();
+    let flags = ["run", "--rm", "--network", "none", "--env", "HOME=/empty", "--workdir", "/empty", TOOLS];
+    assert_has(&crate::support::engine::docker(&[&flags[..], &["sh", "-c", &script]].concat()), "test result: ok");
+}
+
 #[test]
 fn a_named_toolchain_serves_a_folder_with_only_specs() {
     let project = Project::new();

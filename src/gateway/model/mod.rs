@@ -168,7 +168,8 @@ impl ModelDoor {
         let Ok(bytes) = Limited::new(body, MAX_REQUEST_BYTES).collect().await else {
             return self.refuse(StatusCode::PAYLOAD_TOO_LARGE, "a request over 32 MiB");
         };
-        let mut body = match vet::parse(&bytes.to_bytes()) {
+        let received = bytes.to_bytes();
+        let mut body = match vet::parse(&received) {
             Ok(body) => body,
             Err(what) => return self.refuse(StatusCode::BAD_REQUEST, &what),
         };
@@ -182,7 +183,10 @@ impl ModelDoor {
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         self.account.provider.authorize(&mut headers, &self.account.key)?;
         // What was judged is what is sent, so a repeated key cannot read differently upstream.
-        let bytes = Bytes::from(serde_json::to_vec(&body)?);
+        let mut judged = Vec::with_capacity(received.len());
+ drop(received);
+ serde_json::to_writer(&mut judged, &body)?;
+ let bytes = Bytes::from(judged);
         let demand = Demand::of(&route, &body, bytes.len());
         let mut take = self.board.recorder.begin(parts.uri.path(), bytes.clone());
         let answer = match &self.board.player {

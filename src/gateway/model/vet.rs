@@ -1,5 +1,7 @@
 //! Judges a request's body. The agent's shell can call the door too, so any JSON can arrive.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value, json};
 
 use super::api::{Dialect, Route};
@@ -108,7 +110,10 @@ pub fn request(body: &mut Value, route: &Route, tools: &ToolFilter) -> Result<()
 }
 
 /// Servers differ in which spellings of a key they take.
-fn plain(key: &str) -> String {
+fn plain(key: &str) -> Cow<'_, str> {
+    if key.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return key.into();
+    }
     key.chars()
         .filter(|c| *c != '_')
         .flat_map(char::to_uppercase)
