@@ -5,8 +5,8 @@ import traceback
 
 names: dict[str, object] = {"__name__": "criteria"}
 try:
-    exec(compile(sys.stdin.buffer.read(), "criteria", "exec"), names)
-except BaseException as error:
+    exec(compile(sys.stdin.buffer.read(), "criteria", "exec"), names)  # noqa: S102
+except BaseException as error:  # noqa: BLE001 - even `sys.exit(0)` must not pass
     frames = error.__traceback__
     traceback.print_exception(type(error), error, frames.tb_next if frames else None)
     sys.exit(1)

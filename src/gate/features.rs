@@ -38,8 +38,9 @@ impl Feature {
     }
 
     fn read(path: String, content: impl Read) -> Self {
-        let parsed = text::read_text(content, "it", MAX_FILE_BYTES)
-            .and_then(|text| Ok(gherkin::Feature::parse(text + "\n", GherkinEnv::default())?));
+        let parsed = text::read_text(content, "it", MAX_FILE_BYTES).and_then(|text| {
+            gherkin::Feature::parse(text + "\n", GherkinEnv::default()).map_err(not_gherkin)
+        });
         match parsed {
             Ok(feature) => {
                 let in_rules = feature.rules.iter().flat_map(|rule| &rule.scenarios);
@@ -59,6 +60,15 @@ impl Feature {
             },
         }
     }
+}
+
+/// The parser's message goes on to list the tokens of its grammar.
+fn not_gherkin(error: gherkin::ParseError) -> anyhow::Error {
+    let said = error.to_string();
+    anyhow::anyhow!(
+        "it is not valid Gherkin{}",
+        said.trim_start_matches("Error").split(": ").next().unwrap_or_default()
+    )
 }
 
 /// An outline without examples should run too, and never does.

@@ -14,7 +14,7 @@ pub fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
     read_text(std::fs::File::open(path).with_context(unreadable)?, &name, max_bytes)
 }
 
-/// Takes UTF-8, or UTF-16 with a byte-order mark. CRLF becomes LF.
+/// Takes UTF-8, or UTF-16 with a byte-order mark. Every kind of line end becomes LF.
 pub fn read_text(from: impl Read, name: &str, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     from.take(max_bytes + 1)
@@ -28,7 +28,7 @@ pub fn read_text(from: impl Read, name: &str, max_bytes: u64) -> Result<String> 
     if malformed || text.contains('\0') {
         bail!(Problem::input(format!("{name} is not UTF-8 text"), "save it as UTF-8"));
     }
-    Ok(text.replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]
@@ -39,7 +39,7 @@ mod tests {
     fn files_from_windows_read_as_the_plain_one() {
         let text = "\u{feff}Größe\r\nzwei\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.as_bytes(), &utf16] {
+        for bytes in [text.as_bytes(), &utf16, "Größe\rzwei\r".as_bytes()] {
             assert_eq!(read_text(bytes, "x", 1 << 20).unwrap(), "Größe\nzwei\n");
         }
     }

@@ -61,7 +61,12 @@ fn codex_opens_its_own_interface_with_the_task() {
     let project = Project::new();
     build_image("codex");
     let model = Model::choosing(|request| {
-        match request["input"].as_array().unwrap().iter().any(|item| item["type"] == "custom_tool_call_output") {
+        match request["input"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|item| item["type"] == "custom_tool_call_output")
+        {
             false => {
                 json!({"tool": "exec", "input": "await tools.exec_command({cmd: 'echo two >a.txt'})"})
             }

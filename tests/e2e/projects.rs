@@ -37,8 +37,12 @@ fn a_rust_project_runs_with_no_settings_and_its_landing_check_rebuilds_no_depend
 #[test]
 fn rusts_rehearsal_works_in_an_empty_home() {
     let script = ralphbox::config::toolchain::Profile::named("rust").unwrap().rehearsal.unwrap();
-    let flags = ["run", "--rm", "--network", "none", "--env", "HOME=/empty", "--workdir", "/empty", TOOLS];
-    assert_has(&crate::support::engine::docker(&[&flags[..], &["sh", "-c", &script]].concat()), "test result: ok");
+    let flags =
+        ["run", "--rm", "--network", "none", "--env", "HOME=/empty", "--workdir", "/empty", TOOLS];
+    assert_has(
+        &crate::support::engine::docker(&[&flags[..], &["sh", "-c", &script]].concat()),
+        "test result: ok",
+    );
 }
 
 #[test]

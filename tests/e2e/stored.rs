@@ -62,3 +62,15 @@ fn a_journal_of_a_later_version_is_refused() {
     let project = with_journal(&JOURNAL_V1.replacen("\"version\":1", "\"version\":99", 1));
     project.ralphbox(&["status", RUN]).refuses(2, "journal format 99");
 }
+
+/// A workflow of two steps, whose agent writes the model's reply to a file.
+#[test]
+fn a_version_1_record_replays() {
+    let record = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/stored/record-v1.tgz");
+    let project = Project::without_repository();
+    project
+        .ralphbox(&["replay", record, "--image", crate::support::TOOLS, "--apply"])
+        .exits(0)
+        .says("the 2 iterations");
+    assert_eq!(project.read("reply-2.txt"), r#"{"text":"two"}"#);
+}

@@ -184,9 +184,9 @@ impl ModelDoor {
         self.account.provider.authorize(&mut headers, &self.account.key)?;
         // What was judged is what is sent, so a repeated key cannot read differently upstream.
         let mut judged = Vec::with_capacity(received.len());
- drop(received);
- serde_json::to_writer(&mut judged, &body)?;
- let bytes = Bytes::from(judged);
+        drop(received);
+        serde_json::to_writer(&mut judged, &body)?;
+        let bytes = Bytes::from(judged);
         let demand = Demand::of(&route, &body, bytes.len());
         let mut take = self.board.recorder.begin(parts.uri.path(), bytes.clone());
         let answer = match &self.board.player {
