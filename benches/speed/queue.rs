@@ -3,7 +3,7 @@
 use crate::support::{DONE, Project, TOOLS};
 use crate::{compare, time};
 
-const AGENT_SECONDS: u32 = 30;
+const AGENT_SECONDS: u32 = 20;
 const TASKS: u32 = 4;
 
 pub fn measure() {
