@@ -5,8 +5,9 @@ demo: base
 	cargo build --locked --bin ralphbox --example demo
 	cargo run --locked --quiet --example demo -- $(EXAMPLE)
 
+# The tests mostly wait for containers, so two run on each processor.
 test: test-images
-	cargo test --locked
+	cargo test --locked -- --test-threads $$(($$(getconf _NPROCESSORS_ONLN) * 2))
 
 lint:
 	cargo fmt --check
@@ -17,11 +18,11 @@ crash-test: test-images
 	CRASH_TEST=full cargo test --locked --test e2e crash:: -- --nocapture
 
 # Mends a published crate and a published Python package, with their dependencies through the gateway,
-# and builds a guest in a container.
+# builds a guest in a container, and runs the queue's longer tests.
 slow-test: test-images
 	cargo test --locked --test e2e -- --ignored
 
-# ONLY picks groups: hand-over setup doors commands memory methods report shapes huge.
+# ONLY picks groups: hand-over setup doors commands memory methods report queue shapes huge.
 bench: test-images
 	cargo bench --locked --quiet --bench speed -- $(ONLY)
 

@@ -19,8 +19,6 @@ use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 
 const EXAMPLES: &str = "\
---max-cost and --max-tokens count over all runs of a task.
-
 ClickUp needs CLICKUP_API_TOKEN, and CLICKUP_LIST_ID or CLICKUP_PARENT_TASK_ID. Pull requests need GITHUB_TOKEN.
 
 Examples:
@@ -49,7 +47,9 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(mut_arg("policy", |flag| flag.default_value("untrusted")))]
-#[command(mut_arg("from", |flag| flag.value_name("BRANCH").help("The base branch [default: origin's own; for a folder, main]")))]
+#[command(mut_arg("from", |flag| flag.value_name("BRANCH").help("The base branch [default: BASE_BRANCH, or origin's own; for a folder, main or master]")))]
+#[command(mut_arg("max_cost", |flag| flag.help("US dollars for each task, over all of its runs")))]
+#[command(mut_arg("max_tokens", |flag| flag.help("Input and output tokens for each task")))]
 pub struct RunArgs {
     /// Where the tasks are
     #[arg(long, value_name = "clickup|github|dir:PATH")]
@@ -99,8 +99,7 @@ struct OfEachTask;
 
 impl Subset for OfEachTask {
     fn has(key: &str) -> bool {
-        let others = "prompt prompt-file branch apply commit-every no-git ";
-        !others.split(' ').any(|other| other == key)
+        !text::is_among("prompt prompt-file branch apply commit-every no-git", key)
     }
 }
 
@@ -236,8 +235,8 @@ fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
         ledgers.iter_mut().for_each(|ledger| ledger.tasks.retain(|id, _| id == wanted));
         ledgers.retain(|ledger| !ledger.tasks.is_empty());
         let unknown = Problem::input(
-            format!("no queue here has had a task `{wanted}`"),
-            "`ralphbox queue status` lists them",
+            format!("no queue here has claimed a task `{wanted}`"),
+            "`queue status` lists those that were, and `queue run --dry-run` those that wait",
         );
         ensure!(!ledgers.is_empty(), unknown);
     }
@@ -262,7 +261,7 @@ fn trail_of(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
         Line::new(Tone::Strong, id).and(Tone::Plain, format!("  {}  {}", task.status, task.title));
     let mut details = Vec::new();
     for run in &task.runs {
-        let end = run.report.as_ref().map_or("under way".into(), |report| {
+        let end = run.report.as_ref().map_or("not ended".into(), |report| {
             let cost = report.metered.then(|| format!(", {}", view::money(run.spent.cost_usd)));
             format!(
                 "{}, {}{}",

@@ -7,7 +7,7 @@ use crate::journal::RunFolder;
 use crate::problem::Problem;
 use crate::view::{self, Scope};
 
-/// Follow runs on a live dashboard
+/// Follow runs in a live view
 #[derive(clap::Args)]
 pub struct Args {
     /// A run's id, or the start of one [default: this repository's runs, as they start]

@@ -55,8 +55,8 @@ impl FromStr for Until {
         let path_or = |default: &str| path.unwrap_or(default).to_owned();
         match (&*name.trim().to_lowercase(), path) {
             (name, _) if !NAMES.contains(&name) => Err(match nearest(name, NAMES) {
-                Some(known) => format!("did you mean `{known}`?"),
-                None => format!("use one of: {}", NAMES.join(", ")),
+                Some(known) => format!("unknown value `{name}`; did you mean `{known}`?"),
+                None => format!("unknown value `{name}`; use one of: {}", NAMES.join(", ")),
             }),
             (_, Some("")) => Err("a path must follow the colon".into()),
             ("plan", _) => Ok(Self::Plan(path_or(PLAN_FILE))),

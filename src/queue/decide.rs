@@ -74,10 +74,7 @@ pub fn next(facts: &Facts, may_merge: bool) -> Step {
     match (status, &facts.marker) {
         (Status::InProgress | Status::ToDo, Some(marker)) if marker.is_open() => Step::Continue,
         // The claim's comment comes before its status.
-        (Status::InReview, Some(marker)) if marker.is_open() && !is_claimed => Step::Continue,
-        (Status::Approved, Some(marker))
-            if marker.is_open() && marker.merges_only && !is_claimed =>
-        {
+        (Status::InReview | Status::Approved, Some(marker)) if marker.is_open() && !is_claimed => {
             Step::Continue
         }
         (_, Some(marker)) if marker.is_open() => Step::Leave,
@@ -110,7 +107,9 @@ fn after_delivery(facts: &Facts, may_merge: bool) -> Step {
         (Status::InReview | Status::Approved, Standing::Closed) => {
             Step::Hold(Status::Blocked, "Its pull request was closed, and not merged.")
         }
-        (Status::InReview, Standing::Open { review, .. }) if marker.read.is_behind(review) => {
+        (Status::InReview | Status::Approved, Standing::Open { review, .. })
+            if marker.read.is_behind(review) =>
+        {
             Step::Begin { merges_only: false }
         }
         (Status::Approved, Standing::Open { pull, .. }) if may_merge => {
@@ -205,6 +204,8 @@ mod tests {
         let mut facts = facts(InReview, Some(InReview), Memory::Settled);
         facts.standing = open("a", "clean", review.clone());
         assert_eq!(next(&facts, true), BEGIN);
+        let approved = Task { status: Approved, ..Task::default() };
+        assert_eq!(next(&Facts { task: approved, ..facts.clone() }, true), BEGIN);
         facts.marker.as_mut().unwrap().read = Read::all_of(&review);
         assert_eq!(next(&facts, true), Step::Nothing);
     }

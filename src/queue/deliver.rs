@@ -1,6 +1,6 @@
 //! The end of a round that has a checked commit: the branch, the pull request and the follow-ups.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::api::{Outage, Refusal, exactly_once, unless};
@@ -8,16 +8,18 @@ use super::destination::Host;
 use super::forge::Pull;
 use super::ledger::TaskEvent;
 use super::marker::Marker;
-use super::round::Round;
+use super::round::{Interruption, Round};
 use super::task::{Proposal, Status};
 use super::{Queue, wording};
 use crate::journal::Oid;
+use crate::journal::event::{Outcome, Stop};
 
 impl Round<'_> {
     pub async fn deliver(&self, commit: &Oid) -> Result<()> {
         let Queue { destination, repository, trail, .. } = self.queue;
         let (branch, history) = (&self.marker.branch, trail.history(&self.task.id));
         self.current_task().await?;
+        self.heed_closing().await?;
         self.file_follow_ups().await?;
         let (base, head) = (destination.base_tip()?, destination.branch_tip(branch)?);
         let words = wording::last_words(&history)
@@ -51,8 +53,25 @@ impl Round<'_> {
                 _ => format!("Ready for review: {place}"),
             }
         };
-        history.runs_of_round().try_for_each(|run| self.drop_branch_of(&run.run))?;
+        history.runs_to_describe().try_for_each(|run| self.drop_branch_of(&run.run))?;
         self.queue.settle(&self.task, marker, &text).await
+    }
+
+    /// Only queueing the task again reopens a pull request that someone has closed.
+    async fn heed_closing(&self) -> Result<()> {
+        let Some(host) = self.queue.destination.host.as_ref().filter(|_| self.had_open_pull) else {
+            return Ok(());
+        };
+        let pull = host.forge.pull_from(host.owner(), &self.marker.branch).await?;
+        let closed = Stop::new(
+            Outcome::Stuck,
+            "its pull request was closed meanwhile, so nothing was pushed",
+        );
+        ensure!(
+            pull.is_none_or(|pull| pull.is_open() || pull.is_merged()),
+            Interruption::Ended(closed)
+        );
+        Ok(())
     }
 
     /// After a kill between the push and the status, the base may have this round's work already.
@@ -115,7 +134,7 @@ impl Round<'_> {
             ),
             None if self.stamp.skips_ci => "The commits are marked `[skip ci]`, so that CI does not run an \
                  agent's code with this repository's secrets. Once you have read them, push an empty \
-                 commit to run it, and keep that mark out of the merge's message. It does not stop \
+                 commit to run it, merge by hand, and keep that mark out of the merge's message. It does not stop \
                  workflows on `pull_request_target`, `pull_request_review` or \
                  `pull_request_review_comment`."
                 .into(),

@@ -139,18 +139,28 @@ impl Destination {
         Ok(self.merge_base(tip, commit)? == *commit)
     }
 
+    /// The user may be reading a folder's branch. Its task waits for them, and is not to blame.
+    pub fn ensure_movable(&self, branch: &str) -> Result<()> {
+        let in_use = Outage(format!(
+            "the branch {branch} is checked out, so its task waits until you switch to another"
+        ));
+        ensure!(self.host.is_some() || !self.repository.is_checked_out(branch)?, in_use);
+        Ok(())
+    }
+
     /// Only ever forward.
     pub fn advance(&self, branch: &str, commit: &Oid) -> Result<()> {
         if let Some(host) = &self.host {
             return host.push.push(commit, branch);
         }
+        self.ensure_movable(branch)?;
         let from = self.repository.branch_tip(branch)?;
         let is_forward = from.as_ref().map_or(Ok(true), |from| self.contains(commit, from))?;
         ensure!(
             from.as_ref() == Some(commit)
                 || is_forward
                     && self.repository.move_branch(branch, from.as_ref(), Some(commit))?,
-            "the branch {branch} is checked out or has moved, so it did not get commit {commit}"
+            "the branch {branch} has moved, so it did not get commit {commit}"
         );
         Ok(())
     }

@@ -123,6 +123,12 @@ pub struct TaskHistory {
     /// The open round's latest checked commit.
     #[serde(skip)]
     pub checked: Option<Oid>,
+    /// Checked in any round, and not on the branch yet.
+    #[serde(skip)]
+    pub undelivered: Option<Oid>,
+    /// The last round that went into review.
+    #[serde(skip)]
+    pub described_round: u32,
     #[serde(skip)]
     pub proposals: Vec<Proposal>,
 }
@@ -153,6 +159,11 @@ impl TaskHistory {
 
     pub fn runs_of_round(&self) -> impl Iterator<Item = &RunHistory> {
         self.runs.iter().filter(|run| run.round == self.round)
+    }
+
+    /// This round's, and those of earlier ones that stopped short: their work is in the result too.
+    pub fn runs_to_describe(&self) -> impl Iterator<Item = &RunHistory> {
+        self.runs.iter().filter(|run| run.round > self.described_round || run.round == self.round)
     }
 
     fn run(&mut self, id: &RunId) -> Option<&mut RunHistory> {
@@ -212,13 +223,18 @@ impl Ledger {
                 if let Some(run) = task.runs.last_mut() {
                     run.commit.get_or_insert(commit.clone());
                 }
-                task.checked = Some(commit);
+                (task.checked, task.undelivered) = (Some(commit.clone()), Some(commit));
             }
             TaskEvent::Proposed { proposals } => task.proposals = proposals,
             TaskEvent::Filed { title } => task.follow_ups.push(title),
-            TaskEvent::Delivered { commit } => task.commit = Some(commit),
+            TaskEvent::Delivered { commit } => {
+                (task.commit, task.undelivered) = (Some(commit), None)
+            }
             TaskEvent::PullRequest { url } => task.pull_request = Some(url),
             TaskEvent::Settled { status, reason } => {
+                if task.is_open() && status == Status::InReview {
+                    task.described_round = task.round;
+                }
                 (task.status, task.reason, task.checked) = (status, reason, None);
             }
         }

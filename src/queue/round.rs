@@ -13,18 +13,21 @@ use super::runner::Order;
 use super::task::{Comment, Proposal, Status, Task};
 use super::wording::{self, PROPOSALS_FILE, Stamp};
 use crate::config::Settings;
-use crate::journal::Oid;
 use crate::journal::event::{Outcome, Stop};
+use crate::journal::{Oid, RunFolder, RunId};
 use crate::text;
 
 /// A base that moves faster than the checks run must not hold the work back for ever.
 const MAX_MERGES: usize = 3;
+/// Nor must a lively discussion.
+const MAX_CATCH_UPS: usize = 3;
 
 pub struct Round<'a> {
     pub queue: &'a Queue,
     pub task: Task,
     pub marker: Marker,
     pub review: Vec<Comment>,
+    pub had_open_pull: bool,
     pub stamp: Stamp,
     /// As a run from the base branch has them.
     pub settings: Settings,
@@ -51,6 +54,7 @@ impl Queue {
     pub(super) async fn work_on(&self, facts: &Facts, step: &Step) -> Result<()> {
         // Fetched first, so that a task is not claimed while the remote is down.
         let base = self.destination.base_tip()?;
+        self.destination.ensure_movable(&facts.branch)?;
         let round = self.claim(facts, step, &base).await?;
         let worked = async { round.deliver(&round.checked_commit(base).await?).await };
         match worked.await.map_err(anyhow::Error::downcast) {
@@ -99,7 +103,15 @@ impl Queue {
             skips_ci: self.skips_ci(&plan),
         };
         let task = Task { status: Status::InProgress, ..task.clone() };
-        Ok(Round { queue: self, task, marker, review, stamp, settings: plan.stack.settings })
+        Ok(Round {
+            queue: self,
+            task,
+            marker,
+            review,
+            had_open_pull: matches!(facts.standing, Standing::Open { .. }),
+            stamp,
+            settings: plan.stack.settings,
+        })
     }
 }
 
@@ -124,9 +136,13 @@ impl Round<'_> {
                     || self.stamp.is_on(&repository.message_of(head)?, &repository.tree_of(head)?),
             )
         };
-        let mut tip = match (trail.history(&self.task.id).checked, head) {
+        let history = trail.history(&self.task.id);
+        let mut tip = match (history.checked, head) {
             (Some(checked), _) if repository.has_commit(&checked)? => checked,
             (_, Some(head)) if is_ours(&head)? => head,
+            _ if self.is_worth_keeping(history.undelivered.as_ref(), &base)? => {
+                self.work(history.undelivered.expect("it is kept"), &base).await?
+            }
             (_, Some(head)) if !destination.contains(&base, &head)? => {
                 self.work(head, &base).await?
             }
@@ -150,7 +166,36 @@ impl Round<'_> {
         Ok(tip)
     }
 
-    async fn work(&self, from: Oid, base: &Oid) -> Result<Oid> {
+    /// An earlier round's checked work, which a conflict or a fault kept from the branch.
+    fn is_worth_keeping(&self, commit: Option<&Oid>, base: &Oid) -> Result<bool> {
+        let Some(commit) = commit else { return Ok(false) };
+        Ok(self.queue.repository.has_commit(commit)?
+            && !self.queue.destination.contains(base, commit)?)
+    }
+
+    /// A comment that comes during the last iteration gets a run of its own.
+    async fn work(&self, mut tip: Oid, base: &Oid) -> Result<Oid> {
+        for _ in 0..MAX_CATCH_UPS {
+            let run;
+            (run, tip) = self.work_once(tip, base).await?;
+            if self.has_seen_the_comments(&run).await? {
+                break;
+            }
+        }
+        Ok(tip)
+    }
+
+    async fn has_seen_the_comments(&self, run: &RunId) -> Result<bool> {
+        let comments = self.queue.source.comments(&self.task.id).await?;
+        let Some(last) = comments.iter().rfind(|comment| comment.marker().is_none()) else {
+            return Ok(true);
+        };
+        let letters = |text: &str| text.matches(char::is_alphanumeric).collect::<String>();
+        let given = fs_err::read_to_string(RunFolder::of(run.clone())?.task())?;
+        Ok(letters(&given).contains(&letters(&self.queue.secrets.redact_text(last.words()))))
+    }
+
+    async fn work_once(&self, from: Oid, base: &Oid) -> Result<(RunId, Oid)> {
         let repository = &self.queue.repository;
         let order =
             Order { purpose: Purpose::Work, from, base, note: String::new(), settings: json!({}) };
@@ -162,7 +207,7 @@ impl Round<'_> {
             tip = repository.commit_like(&commit, &tree, &[tip], &message)?;
         }
         self.record(TaskEvent::Checked { commit: tip.clone() })?;
-        Ok(tip)
+        Ok((ran.run, tip))
     }
 
     async fn merge(&self, tip: &Oid, (name, other): (&str, &Oid), base: &Oid) -> Result<Oid> {

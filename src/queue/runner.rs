@@ -150,7 +150,7 @@ impl Round<'_> {
         }
         let left = (settings.max_cost.0 - of_task.cost_usd).min(self.queue.left_today());
         let mut limits = as_map(settings)?;
-        limits.retain(|key, _| CHANGEABLE.split_whitespace().any(|known| known == key));
+        limits.retain(|key, _| crate::text::is_among(CHANGEABLE, key));
         limits["max-cost"] = json!((of_run.cost_usd + left).max(LEAST_USD));
         limits["max-tokens"] = json!(settings.max_tokens.map(|most| {
             most.get()

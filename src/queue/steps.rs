@@ -125,7 +125,10 @@ impl Queue {
         let (repository, base) = (&self.repository, self.destination.base_tip()?);
         let line = Stamp::task_line(&self.source.key(&task.id), task);
         Ok(match (task.status, marker) {
-            (Status::InReview, Some(Marker { commit: Some(commit), .. })) => {
+            (
+                Status::InReview | Status::RequireInput | Status::Blocked,
+                Some(Marker { commit: Some(commit), .. }),
+            ) => {
                 repository.merge_base(&base, commit)?.as_ref() == Some(commit)
                     || repository.history_says(&base, &line)?
             }
@@ -213,7 +216,10 @@ impl Queue {
 
     pub(super) async fn leave(&self, id: &str, marker: Marker) -> Result<()> {
         let Some(task) = self.source.get(id).await? else { return self.forget(id) };
-        let text = "Stopped, since the task was moved. Nothing more was delivered.";
+        let text = &format!(
+            "Stopped, since the task was moved. Nothing more was delivered. To go on, {}.",
+            self.source.how_to_queue()
+        );
         self.say(id, Marker { status: Status::Elsewhere, ..marker }, text).await?;
         self.record_status(&task, Status::Elsewhere, text)
     }

@@ -44,11 +44,11 @@ impl Queue {
         // A task can be on two pages, if the list changes while it is read.
         tasks.retain(|task| listed.insert(task.id.clone()));
         self.trail.read(|ledger| {
-            // A held task matters only if its pull request may be merged, or its round is open.
+            // A held task matters only if its branch may be merged, or its round is open.
             tasks.retain(|task| {
                 let history = ledger.tasks.get(&task.id);
                 !matches!(task.status, Status::RequireInput | Status::Blocked)
-                    || history.is_some_and(|known| known.pull_request.is_some() || known.is_open())
+                    || history.is_some_and(|known| known.commit.is_some() || known.is_open())
             });
             let vanished = ledger
                 .tasks

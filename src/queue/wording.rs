@@ -106,7 +106,7 @@ pub fn last_words(history: &TaskHistory) -> Option<&str> {
 
 /// One round's part of the pull request's description.
 pub fn round_section(history: &TaskHistory, commit: &Oid, about_ci: &str) -> String {
-    let runs = || history.runs_of_round();
+    let runs = || history.runs_to_describe();
     let reports = || runs().filter_map(|run| run.report.as_ref());
     let mut text = format!(
         "{}### Round {}\n\nCommit {commit}. {about_ci}\n\n",

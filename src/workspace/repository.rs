@@ -265,7 +265,7 @@ impl Repository {
         Ok(())
     }
 
-    pub(super) fn is_checked_out(&self, branch: &str) -> Result<bool> {
+    pub fn is_checked_out(&self, branch: &str) -> Result<bool> {
         let wanted = format!("branch {}", reference(branch));
         Ok(self
             .git

@@ -75,8 +75,16 @@ impl Folder {
         let folder = Self { path, notes, listener };
         let ids = folder.ids()?;
         for id in &ids {
-            let awaited = folder.read(id)?.map(|task| task.waits_for).unwrap_or_default();
-            if let Some(other) = awaited.iter().find(|other| !ids.contains(other)) {
+            let awaited = folder
+                .read(id)?
+                .filter(|task| task.status == Status::ToDo)
+                .map(|task| task.waits_for)
+                .unwrap_or_default();
+            let is_known = |other: &String| {
+                ids.contains(other)
+                    || folder.notes(other).is_ok_and(|notes| notes.status == Status::Complete)
+            };
+            if let Some(other) = awaited.iter().find(|other| !is_known(other)) {
                 let message = format!("{id} depends on {other}, which is not in the folder");
                 bail!(Problem::input(message, "correct its depends-on"));
             }
@@ -199,6 +207,11 @@ impl Source for Folder {
         Ok(())
     }
 
+    /// People delete the files of finished tasks.
+    async fn is_done(&self, id: &str) -> Result<bool> {
+        Ok(self.read(id)?.map_or(self.notes(id)?.status, |task| task.status) == Status::Complete)
+    }
+
     fn how_to_queue(&self) -> String {
         "edit the task's file".into()
     }
@@ -208,7 +221,6 @@ fn parse(id: &str, text: &str) -> Result<Task> {
     let wrong = |what: String| {
         Problem::input(format!("{id}: {what}"), "correct the lines between the two `---`")
     };
-    let text = text.replace('\r', "\n");
     let lines: Vec<&str> = text.trim().lines().collect();
     let mut rules = lines.iter().enumerate().filter(|(_, line)| line.trim_end() == "---");
     let (matter, lines) = match (rules.next(), rules.next()) {

@@ -77,7 +77,9 @@ struct Edit {
 
 impl Issues {
     pub async fn connect(forge: Arc<Forge>, label: String) -> Result<Self> {
-        let data = query(&forge, "query { viewer { login } }", json!({})).await?;
+        let data = query(&forge, "query { viewer { login } }", json!({}))
+            .await
+            .context("cannot ask GitHub's GraphQL API whose the token is")?;
         let viewer = data["viewer"]["login"].as_str().context("GitHub names no viewer")?.to_owned();
         Ok(Self { forge, label, viewer })
     }
@@ -274,7 +276,7 @@ async fn query(forge: &Forge, query: &str, variables: Value) -> Result<Value> {
     Ok(forge.api.read::<Answer>(Method::POST, url.parse()?, Some(&body)).await?.0.data.into())
 }
 
-/// Without HTML comments, which whoever labelled the issue did not see.
+/// Without HTML comments and definitions that no link uses: whoever labelled the issue saw neither.
 fn visible(markdown: &str) -> String {
     use pulldown_cmark::{Event, Parser, Tag};
     static COMMENT: LazyLock<Regex> =
@@ -289,7 +291,28 @@ fn visible(markdown: &str) -> String {
             done = range.end;
         }
     }
-    text + &markdown[done..]
+    without_unused_definitions(&(text + &markdown[done..]))
+}
+
+/// A definition leaves no trace in the parser's events, so it is whatever lies between them.
+fn without_unused_definitions(markdown: &str) -> String {
+    use pulldown_cmark::{Event, Parser, Tag};
+    let (mut is_shown, mut targets) = (vec![false; markdown.len()], Vec::new());
+    for (event, range) in Parser::new(markdown).into_offset_iter() {
+        match event {
+            Event::Start(Tag::Link { dest_url, id, .. }) if !id.is_empty() => {
+                targets.push(format!("\n[{id}]: {dest_url}"))
+            }
+            Event::Start(Tag::List(_) | Tag::Item | Tag::BlockQuote(_)) | Event::End(_) => {}
+            _ => is_shown[range].fill(true),
+        }
+    }
+    let mut end = 0;
+    let is_kept = |line: &&str| {
+        end += line.len();
+        is_shown[end - line.len()..end].contains(&true) || !line.contains(char::is_alphanumeric)
+    };
+    markdown.split_inclusive('\n').filter(is_kept).collect::<String>() + &targets.concat()
 }
 
 #[cfg(test)]
@@ -298,5 +321,7 @@ mod tests {
     fn hidden_comments_go_and_those_in_code_stay() {
         let text = "Fix <!-- a --> it.\n\n<!-- b\n\nc -->\n`<!-- d -->` <b>e</b>";
         assert_eq!(super::visible(text), "Fix  it.\n\n\n`<!-- d -->` <b>e</b>");
+        let text = "- See [it][a].\n\n[a]: http://a.test 'x'\n[//]: # (b)\n\n> [//]: # (c\n> d)\n";
+        assert_eq!(super::visible(text), "- See [it][a].\n\n\n\n[a]: http://a.test");
     }
 }

@@ -24,6 +24,10 @@ fn files_become_branches_and_are_complete_once_merged() {
     assert!(project.run_folders().is_empty());
 
     project.commit(&[("tasks/first.md", "# The first\n\nRUN echo 2 >>one\n")]);
+    project.git("worktree add -q ../reading ralphbox/first");
+    team.once("dir:tasks", &[]).exits(1).says("waits until you switch");
+    assert!(project.run_folders().is_empty());
+    project.git("worktree remove ../reading");
     once();
     assert_eq!(project.git("show ralphbox/first:one"), "1\n2");
 

@@ -114,3 +114,37 @@ fn budgets_hold_for_each_task_and_for_the_day() {
     team.once("clickup", &budgets).exits(3);
     assert_eq!((team.status("second"), model.requests().len()), ("in progress".into(), 4));
 }
+
+#[test]
+fn a_late_comment_a_flag_and_checked_work_all_outlast_a_round_that_stops_short() {
+    let team = Team::new();
+    team.project.commit(&[("test_a.py", "def test_old(): pass\n")]);
+    team.project.git("push -q origin main");
+    team.task("t", "echo ours >a.txt; : >test_a.py; sleep 2");
+    let running = team.spawn("clickup", &["--once", "--policy", "standard"]).after("[t] run");
+    crate::support::wait_until("the agent", std::time::Duration::from_secs(60), || {
+        !team.project.events("iteration_started").is_empty()
+    });
+    team.push("main", "echo theirs >a.txt");
+    let late = "RUN if grep -q '[c]onflicts in' /tmp/prompt; then echo '<blocked>Which?</blocked>'; exit; else touch late; fi";
+    team.clickup.with(|list| list.comment("t", late));
+    running.finish().exits(0);
+    assert_eq!(team.status("t"), "require input");
+
+    team.clickup.with(|list| {
+        list.comment("t", "RUN ! grep -q '[c]onflicts in' /tmp/prompt || echo both >a.txt")
+    });
+    team.move_to("t", "to do");
+    team.once("clickup", &["--policy", "standard"]).exits(0);
+    assert_eq!(team.remote("diff --name-only main clickup/CU-t-do-t"), "a.txt\nlate\ntest_a.py");
+    assert_has(&team.description(0), "it loses test_old");
+    assert_eq!(team.project.branches(), "main");
+
+    team.github.with(|github| {
+        github.add(1, "comments", "maintainer", json!({"body": "RUN touch more; sleep 1"}))
+    });
+    let running = team.spawn("clickup", &["--once", "--policy", "standard"]).after("[t] run");
+    team.github.with(|github| github.issue(1)["state"] = "closed".into());
+    running.finish().exits(0);
+    assert_eq!((team.status("t"), &team.pulls()[0]["state"]), ("blocked".into(), &json!("closed")));
+}
