@@ -35,9 +35,10 @@ impl Judge {
 
     /// Readies a bench in the background, and checks the starting tree on it if that is still to do.
     pub fn warm_up(&mut self) {
-        let checks =
-            self.workshop.supervisor.journal.read(|state| Check::of_run(&state.start.settings));
-        if checks.is_empty() || self.bench.is_some() {
+        let (checks, count) = self.workshop.supervisor.journal.read(|state| {
+            (Check::of_run(&state.start.settings), state.start.checks_at(state.step_index()).len())
+        });
+        if count == 0 || self.bench.is_some() {
             return;
         }
         let workshop = self.workshop.clone();
@@ -45,12 +46,13 @@ impl Judge {
             let journal = workshop.supervisor.journal.clone();
             let start = with_check_files(&workshop, &workshop.material.origin.commit)?;
             let mut bench = Bench::new(workshop, &start).await?;
-            if journal.read(|state| state.baseline.is_none())
+            if !checks.is_empty()
+                && journal.read(|state| state.baseline.is_none())
                 && let Some(checks) = bench.check(&start, &checks, "start", false).await?
             {
                 journal.record(Event::Baseline { checks })?;
             }
-            bench.tidy(checks.len()).await
+            bench.tidy(count).await
         });
     }
 

@@ -20,6 +20,7 @@ const MAX_REFUSALS: usize = 50;
 pub(super) struct Undo {
     tip: Oid,
     commits: u32,
+    tip_step: usize,
     tip_verified: Option<Vec<CheckRun>>,
     flags: BTreeSet<Flag>,
     vanished: Vec<String>,
@@ -132,6 +133,7 @@ impl RunState {
         self.before_last = Some(Undo {
             tip: self.tip.clone(),
             commits: self.commits,
+            tip_step: self.tip_step,
             tip_verified: self.tip_verified.clone(),
             flags: self.flags.clone(),
             vanished: std::mem::replace(&mut self.vanished, verdict.vanished.clone()),
@@ -162,6 +164,7 @@ impl RunState {
         self.flaky.extend(flaky.map(|check| check.command.clone()));
         if let Some(commit) = &verdict.passed {
             if *commit != self.tip {
+                self.tip_step = self.step_index();
                 (self.tip, self.commits, self.tip_verified) =
                     (commit.clone(), self.commits + 1, None);
             }
@@ -191,7 +194,8 @@ impl RunState {
         {
             (self.tip, self.commits, self.tip_verified) =
                 (before.tip, before.commits, before.tip_verified);
-            (self.flags, self.vanished) = (before.flags, before.vanished);
+            (self.tip_step, self.flags, self.vanished) =
+                (before.tip_step, before.flags, before.vanished);
             (self.work, self.iteration_base) = (past.before.clone(), past.before.clone());
             verdict.passed = None;
         }

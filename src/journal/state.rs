@@ -53,6 +53,8 @@ pub struct RunState {
     /// The last passing commit, or the starting one.
     pub tip: Oid,
     pub commits: u32,
+    /// The workflow's step whose checks `tip` passed.
+    pub tip_step: usize,
     /// The checks that `tip` passed on a clean copy. Only then may it land.
     pub tip_verified: Option<Vec<CheckRun>>,
     pub flags: BTreeSet<Flag>,
@@ -127,6 +129,7 @@ impl RunState {
             iteration_base: start.origin.commit.clone(),
             tip: start.origin.commit.clone(),
             commits: 0,
+            tip_step: 0,
             tip_verified: None,
             flags: BTreeSet::new(),
             flaky: BTreeSet::new(),

@@ -13,7 +13,6 @@ use crate::config::layers::{Layer, Stack};
 use crate::gate::{Judge, Rigour};
 use crate::gateway::model::Prices;
 use crate::journal::event::Outcome;
-use crate::journal::purpose::Check;
 use crate::journal::{Event, Journal, Observer, Reader, RunFolder};
 use crate::problem::Problem;
 use crate::workspace::Store;
@@ -78,7 +77,8 @@ impl Launcher {
 
     /// Checks the last passing commit on a clean copy, as anything must be before it lands.
     pub async fn verify_tip(&self, folder: &RunFolder, journal: &Journal) -> Result<()> {
-        let (start, tip) = journal.read(|state| (state.start.clone(), state.tip.clone()));
+        let (start, tip, step) =
+            journal.read(|state| (state.start.clone(), state.tip.clone(), state.tip_step));
         let rig = Rig::new(&start.settings).await?;
         let verify = async {
             let fleet = rig.fleet(&start, &start.agents[0].image_id, &[], &[]).await?;
@@ -86,9 +86,8 @@ impl Launcher {
                 rig.workshop(journal, (folder, Store::open(folder)), fleet, &self.halt, Vec::new())
                     .await?,
             );
-            let checks = judge
-                .check(&tip, &Check::of_run(&start.settings), Rigour::Clean, "partial")
-                .await?;
+            let checks =
+                judge.check(&tip, &start.checks_at(step), Rigour::Clean, "partial").await?;
             checks.map_or(Ok(()), |checks| journal.record(Event::Verified { checks }))
         };
         let result = verify.await;

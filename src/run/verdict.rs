@@ -77,9 +77,10 @@ impl Session {
                 );
                 self.store.commit(&work.tree, &tip, &self.start.origin.author, &message)?
             };
+            let could_end = is_done && step >= self.start.purpose.last_step();
             let is_due = !review.files.is_empty() && self.start.settings.lands_after(commits + 1);
             let Some((checks, rigour)) = self
-                .run_checks(&commit, &self.start.checks_at(step), &iteration, is_done, is_due)
+                .run_checks(&commit, &self.start.checks_at(step), &iteration, could_end, is_due)
                 .await?
             else {
                 return Ok(());
