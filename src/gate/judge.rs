@@ -25,7 +25,22 @@ pub enum Rigour {
 
 pub struct Judge {
     workshop: Arc<Workshop>,
-    bench: Option<AbortOnDropHandle<Result<Bench>>>,
+    bench: Option<Slot>,
+}
+
+enum Slot {
+    /// It is tidied only once another iteration begins, since the run may be over.
+    Used(Box<Bench>),
+    Readying(AbortOnDropHandle<Result<Bench>>),
+}
+
+impl Slot {
+    fn readying(work: impl Future<Output = Result<Bench>> + Send + 'static) -> Self {
+        Self::Readying(AbortOnDropHandle::new(tokio::spawn(async {
+            tokio::time::sleep(TIDY_DELAY).await;
+            work.await
+        })))
+    }
 }
 
 impl Judge {
@@ -38,22 +53,12 @@ impl Judge {
         let (checks, count) = self.workshop.supervisor.journal.read(|state| {
             (Check::of_run(&state.start.settings), state.start.checks_at(state.step_index()).len())
         });
-        if count == 0 || self.bench.is_some() {
-            return;
-        }
         let workshop = self.workshop.clone();
-        self.in_background(async move {
-            let journal = workshop.supervisor.journal.clone();
-            let start = with_check_files(&workshop, &workshop.material.origin.commit)?;
-            let mut bench = Bench::new(workshop, &start).await?;
-            if !checks.is_empty()
-                && journal.read(|state| state.baseline.is_none())
-                && let Some(checks) = bench.check(&start, &checks, "start", false).await?
-            {
-                journal.record(Event::Baseline { checks })?;
-            }
-            bench.tidy(count).await
-        });
+        self.bench = match self.bench.take() {
+            Some(Slot::Used(bench)) => Some(Slot::readying(bench.tidy(count))),
+            None if count > 0 => Some(Slot::readying(first_bench(workshop, checks, count))),
+            other => other,
+        };
     }
 
     /// `None` if the run halted meanwhile. `log` begins the names of the log files.
@@ -70,29 +75,42 @@ impl Judge {
         let commit = with_check_files(&self.workshop, commit)?;
         let fresh = async || Bench::new(self.workshop.clone(), &commit).await;
         let mut bench = match (self.bench.take(), rigour) {
-            (None, _) => fresh().await?,
+            (None, _) | (Some(Slot::Used(_)), Rigour::Clean) => fresh().await?,
             // The wait is for the checks on the starting tree, which the verdict is read against.
-            (Some(old), Rigour::Clean) => tokio::join!(fresh(), old).0?,
-            (Some(old), Rigour::Warm) => match old.await? {
-                Ok(bench) => bench,
-                // The last candidate may have left it beyond repair.
-                Err(error) => {
-                    tracing::warn!("replacing the check workspace: {error:#}");
-                    fresh().await?
+            (Some(Slot::Readying(old)), Rigour::Clean) => tokio::join!(fresh(), old).0?,
+            (Some(old), Rigour::Warm) => {
+                let tidied = match old {
+                    Slot::Used(bench) => bench.tidy(checks.len()).await,
+                    Slot::Readying(work) => work.await?,
+                };
+                match tidied {
+                    Ok(bench) => bench,
+                    // The last candidate may have left it beyond repair.
+                    Err(error) => {
+                        tracing::warn!("replacing the check workspace: {error:#}");
+                        fresh().await?
+                    }
                 }
-            },
+            }
         };
         let runs = bench.check(&commit, checks, log, rigour == Rigour::Clean).await?;
-        self.in_background(bench.tidy(checks.len()));
+        self.bench = Some(Slot::Used(bench.into()));
         Ok(runs)
     }
+}
 
-    fn in_background(&mut self, work: impl Future<Output = Result<Bench>> + Send + 'static) {
-        self.bench = Some(AbortOnDropHandle::new(tokio::spawn(async {
-            tokio::time::sleep(TIDY_DELAY).await;
-            work.await
-        })));
+/// Runs `checks` on the starting tree, unless that is done, and is then ready for `count` more.
+async fn first_bench(workshop: Arc<Workshop>, checks: Vec<Check>, count: usize) -> Result<Bench> {
+    let journal = workshop.supervisor.journal.clone();
+    let start = with_check_files(&workshop, &workshop.material.origin.commit)?;
+    let mut bench = Bench::new(workshop, &start).await?;
+    if !checks.is_empty()
+        && journal.read(|state| state.baseline.is_none())
+        && let Some(checks) = bench.check(&start, &checks, "start", false).await?
+    {
+        journal.record(Event::Baseline { checks })?;
     }
+    bench.tidy(count).await
 }
 
 /// Lays `--check-files` over a commit. Only the check volumes ever get the result.

@@ -6,6 +6,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::journal::RunId;
 
+pub const HOSTNAME: &str = "sandbox";
+
 #[async_trait]
 pub trait Engine: Send + Sync {
     /// The image's user, and the contents of these files in it. A missing file is empty.

@@ -1,7 +1,8 @@
-//! The read-only `/etc` of a sandbox: the image's own, plus the guest, an account and the CA.
+//! The read-only `/etc` of a sandbox: the image's own, plus the guest, an account, names and the CA.
 
 use std::io;
 
+use super::engine::HOSTNAME;
 use crate::guest::protocol::HOME;
 
 pub const FOLDER: &str = "/etc";
@@ -74,8 +75,10 @@ impl Seed {
         let git_config = "[user]\nname = ralphbox\nemail = ralphbox@localhost\n[include]\npath = /etc/gitconfig\n";
         self.add("/etc/ralphbox", 0o755, (0, 0), None)?;
         self.add(GUEST, 0o755, (0, 0), Some(guest))?;
+        // An engine that sets up no network writes no such file.
+        let hosts = format!("127.0.0.1 localhost\n127.0.0.1 {HOSTNAME}\n::1 localhost ip6-localhost ip6-loopback\n");
         let texts =
-            [(PASSWD, &*passwd), (GROUP, &group), (CA_BUNDLE, ca_bundle), (GIT_CONFIG, git_config)];
+            [(PASSWD, &*passwd), (GROUP, &group), ("/etc/hosts", &hosts), (CA_BUNDLE, ca_bundle), (GIT_CONFIG, git_config)];
         texts
             .into_iter()
             .try_for_each(|(path, text)| self.add(path, 0o644, (0, 0), Some(text.as_bytes())))

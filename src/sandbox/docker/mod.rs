@@ -1,5 +1,6 @@
 //! The Docker engine. No other module knows bollard.
 
+mod flavour;
 mod images;
 mod podman;
 mod spec;
@@ -19,6 +20,7 @@ use futures::{TryStreamExt, future};
 use tokio::sync::OnceCell;
 use tokio_util::io::StreamReader;
 
+use self::flavour::Flavour;
 pub use self::images::{Build, ImageInfo, Progress};
 use super::engine::{Container, ContainerSpec, Engine, Mount, Object};
 use crate::journal::{RunFolder, RunId};
@@ -33,7 +35,7 @@ pub struct Docker {
     api: bollard::Docker,
     /// Tells this user's runs from those of others who share the engine.
     owner: String,
-    is_podman: Arc<OnceCell<bool>>,
+    flavour: Arc<OnceCell<Flavour>>,
 }
 
 impl Docker {
@@ -60,7 +62,7 @@ impl Docker {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let owner = digest(format!("{machine}:{}", RunFolder::root()?.display()).as_bytes())[..16]
             .to_owned();
-        Ok(Self { api, owner, is_podman: Arc::default() })
+        Ok(Self { api, owner, flavour: Arc::default() })
     }
 
     pub async fn memory_bytes(&self) -> Option<u64> {
@@ -165,7 +167,7 @@ impl Engine for Docker {
         };
         let contents = self.with_idle_container(spec::idle(&self.owner, run, image, &[]), read);
         // The next step needs the second answer, which costs no time here.
-        let (contents, _) = tokio::join!(contents, self.is_podman());
+        let (contents, _) = tokio::join!(contents, self.flavour());
         Ok((info.user, contents?))
     }
 
@@ -177,7 +179,7 @@ impl Engine for Docker {
         archive: Vec<u8>,
     ) -> Result<()> {
         let idle = spec::idle(&self.owner, run, image, mounts);
-        if self.is_podman().await? {
+        if self.flavour().await? == Flavour::Podman {
             return self.create_podman_volumes(idle, mounts, &archive).await;
         }
         self.with_idle_container(idle, |id| async move { self.upload(&id, "/", archive).await })
@@ -185,10 +187,12 @@ impl Engine for Docker {
     }
 
     async fn start(&self, spec: &ContainerSpec) -> Result<Container> {
-        let mut body = spec::sandbox(&self.owner, spec);
-        if self.is_podman().await? {
-            body = podman::with_binds(body, &spec.mounts);
-        }
+        let body = spec::sandbox(&self.owner, spec);
+        let body = match self.flavour().await? {
+            Flavour::Runc if spec.runtime.is_none() => spec::without_network_setup(body),
+            Flavour::Podman => podman::with_binds(body, &spec.mounts),
+            Flavour::Runc | Flavour::Other => body,
+        };
         let id = self.create(body).await?;
         let started = self.attach_and_start(&id).await;
         if started.is_err() {

@@ -10,15 +10,6 @@ use super::{Docker, engine_error};
 use crate::sandbox::engine::Mount;
 
 impl Docker {
-    pub(super) async fn is_podman(&self) -> Result<bool> {
-        let ask = async || {
-            let version = self.api.version().await.map_err(engine_error("tell its version"))?;
-            let mut parts = version.components.into_iter().flatten();
-            anyhow::Ok(parts.any(|part| part.name.starts_with("Podman")))
-        };
-        self.is_podman.get_or_try_init(ask).await.copied()
-    }
-
     pub(super) async fn create_podman_volumes(
         &self,
         idle: ContainerCreateBody,

@@ -8,12 +8,11 @@ use bollard::models::{
 };
 
 use crate::journal::RunId;
-use crate::sandbox::engine::{ContainerSpec, Mount};
+use crate::sandbox::engine::{ContainerSpec, HOSTNAME, Mount};
 
 pub const RUN_LABEL: &str = "ralphbox.run";
 pub const OWNER_LABEL: &str = "ralphbox.owner";
 const ROLE_LABEL: &str = "ralphbox.role";
-const HOSTNAME: &str = "sandbox";
 const CPU_PERIOD: i64 = 100_000;
 
 pub fn sandbox(owner: &str, spec: &ContainerSpec) -> ContainerCreateBody {
@@ -61,6 +60,12 @@ pub fn sandbox(owner: &str, spec: &ContainerSpec) -> ContainerCreateBody {
         }),
         ..base
     }
+}
+
+/// Even for the network `none`, the engine does work that is much of a container's start. runc needs
+/// none of it: it makes the namespace and brings loopback up. Other runtimes may count on the engine.
+pub fn without_network_setup(body: ContainerCreateBody) -> ContainerCreateBody {
+    ContainerCreateBody { network_disabled: Some(true), ..body }
 }
 
 /// For a container that is never started.
