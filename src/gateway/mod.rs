@@ -88,11 +88,14 @@ impl Visit {
         Self { _end_on_drop: context.ended.clone().drop_guard(), context }
     }
 
-    /// Returns once every connection is closed and every reply is charged.
+    /// Returns once every connection is closed and every reply is charged and recorded.
     pub async fn end(self) {
         self.context.ended.cancel();
         self.context.tasks.close();
         self.context.tasks.wait().await;
+        if let Some(model) = &self.context.model {
+            model.finish_recording().await;
+        }
     }
 }
 

@@ -138,6 +138,10 @@ impl ModelDoor {
         }
     }
 
+    pub(super) async fn finish_recording(&self) {
+        self.board.recorder.flush().await;
+    }
+
     pub async fn troubled(&self) {
         let _ = self.trouble.subscribe().wait_for(Option::is_some).await;
     }
@@ -188,7 +192,7 @@ impl ModelDoor {
         serde_json::to_writer(&mut judged, &body)?;
         let bytes = Bytes::from(judged);
         let demand = Demand::of(&route, &body, bytes.len());
-        let mut take = self.board.recorder.begin(parts.uri.path(), bytes.clone());
+        let mut take = self.board.recorder.begin(parts.uri.path(), bytes.clone(), slot);
         let answer = match &self.board.player {
             Some(player) => {
                 self.play(player.answer(parts.uri.path(), &body)?, &demand, &mut take).await?
@@ -200,7 +204,7 @@ impl ModelDoor {
             }
         };
         match answer {
-            Ok((reply, meter)) => reply::relay(self, route, reply, (meter, take), slot).await,
+            Ok((reply, meter)) => reply::relay(self, route, reply, meter, take).await,
             Err(response) => Ok(response),
         }
     }

@@ -11,7 +11,6 @@ use hyper::body::Frame;
 use hyper::header::CONTENT_TYPE;
 use hyper::{HeaderMap, Response, StatusCode};
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::api::Route;
 use super::budget::Meter;
@@ -32,21 +31,20 @@ struct Relay {
     meter: Meter,
     take: Take,
     concluded: bool,
-    _slot: OwnedSemaphorePermit,
 }
 
 pub async fn relay(
     door: Arc<ModelDoor>,
     route: Route,
     reply: reqwest::Response,
-    (meter, mut take): (Meter, Take),
-    slot: OwnedSemaphorePermit,
+    meter: Meter,
+    mut take: Take,
 ) -> Result<Response<Body>> {
     let headers = only_headers(reply.headers(), &REPLY_HEADERS);
     let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is_stream = kind.starts_with("text/event-stream");
     take.open_reply(reply.status(), kind);
-    let mut relay = Relay { door, route, meter, take, concluded: false, _slot: slot };
+    let mut relay = Relay { door, route, meter, take, concluded: false };
     let body = if is_stream {
         relay.stream(reply)
     } else {

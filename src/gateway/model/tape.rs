@@ -9,8 +9,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::journal::Journal;
 use crate::text::secrets::{Known, digest};
@@ -58,6 +61,8 @@ pub struct Recorder {
     hidden: Known,
     journal: Journal,
     reel: Mutex<Reel>,
+    /// Each write waits for the one before it.
+    last_write: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
@@ -70,17 +75,45 @@ struct Reel {
 
 impl Recorder {
     pub fn new(folder: PathBuf, hidden: Known, journal: Journal) -> Arc<Self> {
-        Arc::new(Self { folder, hidden, journal, reel: Mutex::default() })
+        Arc::new(Self {
+            folder,
+            hidden,
+            journal,
+            reel: Mutex::default(),
+            last_write: Mutex::default(),
+        })
     }
 
-    pub(super) fn begin(self: &Arc<Self>, path: &str, request: Bytes) -> Take {
+    /// `slot` is held until the exchange is written, which bounds the requests that wait for that.
+    pub(super) fn begin(
+        self: &Arc<Self>,
+        path: &str,
+        request: Bytes,
+        slot: OwnedSemaphorePermit,
+    ) -> Take {
         let exchange = Exchange { path: path.to_owned(), ..Exchange::default() };
         Take {
             recorder: self.clone(),
             turn: self.journal.read(|state| state.turns),
             request,
             exchange,
+            slot: Some(slot),
         }
+    }
+
+    /// Returns once every exchange that has ended is written.
+    pub(super) async fn flush(&self) {
+        let last = self.last_write.lock().unwrap_or_else(PoisonError::into_inner).take();
+        OptionFuture::from(last).await;
+    }
+
+    fn in_background(&self, write: impl FnOnce() + Send + 'static) {
+        let mut last = self.last_write.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = OptionFuture::from(last.take());
+        *last = Some(tokio::spawn(async {
+            earlier.await;
+            let _ = spawn_blocking(write).await;
+        }));
     }
 
     fn write(&self, turn: u32, request: &[u8], mut exchange: Exchange) -> Result<()> {
@@ -143,13 +176,14 @@ fn joined_pieces(reply: &str) -> String {
     text
 }
 
-/// One exchange under way. Dropping it records what the agent was given, so the reply waits for
-/// none of that work.
+/// One exchange under way. Dropping it records what the agent was given, on another thread, so
+/// that the reply waits for none of that work.
 pub(super) struct Take {
     recorder: Arc<Recorder>,
     turn: u32,
     request: Bytes,
     pub exchange: Exchange,
+    slot: Option<OwnedSemaphorePermit>,
 }
 
 impl Take {
@@ -168,12 +202,18 @@ impl Take {
 impl Drop for Take {
     fn drop(&mut self) {
         let exchange = std::mem::take(&mut self.exchange);
-        if exchange.status != 0
-            && let Err(error) = self.recorder.write(self.turn, &self.request, exchange)
-        {
-            let _ = self.recorder.journal.warn(format!(
-                "some model exchanges are not recorded, so the run will not replay: {error:#}"
-            ));
+        if exchange.status == 0 {
+            return;
         }
+        let (recorder, turn, request) = (self.recorder.clone(), self.turn, self.request.clone());
+        let slot = self.slot.take();
+        self.recorder.in_background(move || {
+            if let Err(error) = recorder.write(turn, &request, exchange) {
+                let _ = recorder.journal.warn(format!(
+                    "some model exchanges are not recorded, so the run will not replay: {error:#}"
+                ));
+            }
+            drop(slot);
+        });
     }
 }
