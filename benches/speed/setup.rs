@@ -58,13 +58,27 @@ pub fn measure() {
         .collect();
     let (landing, host) =
         (checks.pop().unwrap(), time(7, || on_host(&format!("{EDIT}; cargo test"))));
+    let check = median(checks);
     compare(
         "Check after a one-line change",
-        median(checks),
+        check,
         ("`cargo test` on the host", host),
         "ms",
         Some(1.2),
     );
+    // What the engine alone costs: one container, in which the same check has run before.
+    let timed = format!(
+        "cp -R /project /tmp/p; cd /tmp/p; export CARGO_HOME=/tmp/cargo; cargo test >&2
+         for n in 1 2 3 4 5 6 7; do
+           sleep 1; began=$(date +%s%N); {EDIT}; cargo test >&2; echo $(($(date +%s%N) - began))
+         done"
+    );
+    project.write("../timed.sh", timed);
+    let floor = project.sh(&format!(
+        "rm -rf target; docker run --rm --network none -v $PWD:/project:ro {TOOLS} sh -c \"$(cat ../timed.sh)\""
+    ));
+    let floor = median(floor.lines().map(|nanos| nanos.parse::<f64>().unwrap() / 1e6).collect());
+    compare("The same check", check, ("a container that is reused", floor), "ms", None);
     assert!(!project.log("8-clean-check-1.log").contains("Compiling helper"));
     compare(
         "Landing check (no dependency rebuilt)",

@@ -10,7 +10,7 @@ use crate::config::policy::Phase;
 use crate::guest::archive::as_path;
 use crate::guest::protocol::Stamp;
 use crate::journal::Oid;
-use crate::journal::event::{CheckRun, End};
+use crate::journal::event::{Brief, CheckRun, End};
 use crate::journal::purpose::Check;
 use crate::sandbox::{Sandbox, Warm};
 use crate::supervisor::Job;
@@ -65,12 +65,10 @@ impl Bench {
     /// Some storage drivers read the image anew for each container, which costs a compiler a
     /// third of a quick check. It has a home of its own, so it meets nothing of any candidate's.
     async fn rehearse(&self) -> Result<()> {
-        let script = self
-            .workshop
-            .supervisor
-            .journal
-            .read(|state| state.start.toolchain.as_ref()?.rehearsal.clone());
-        let (Some(script), Some(sandbox)) = (script, &self.ready) else { return Ok(()) };
+        let script = self.workshop.supervisor.journal.read(|state| rehearsal(&state.start));
+        let Some(sandbox) = self.ready.as_ref().filter(|_| !script.is_empty()) else {
+            return Ok(());
+        };
         let script = format!(
             "mkdir /tmp/rehearsal && (cd /tmp/rehearsal && export HOME=$PWD && {script}); rm -rf /tmp/rehearsal"
         );
@@ -118,14 +116,9 @@ impl Bench {
     async fn run_check(&mut self, commit: &Oid, check: &Check, log: String) -> Result<CheckRun> {
         let job = match check {
             Check::Shell(command) => Job::new(Phase::Checks, command, log),
-            // `-I` keeps the candidate's files from standing in for Python's own modules.
             Check::Criteria(criteria) => Job {
                 input: criteria.code.clone().into_bytes(),
-                ..Job::new(
-                    Phase::Checks,
-                    &format!("exec python3 -I -u -c {}", shell_word(CRITERIA_RUNNER)),
-                    log,
-                )
+                ..Job::new(Phase::Checks, &format!("exec {}", criteria_command()), log)
             },
             Check::Features { runner, folder } => {
                 return self.run_features(commit, runner, folder, log).await;
@@ -230,6 +223,19 @@ impl Bench {
         self.mirror.set_head(&sandbox, &self.mirror.commit().clone()).await?;
         Ok(sandbox)
     }
+}
+
+/// `-I` keeps the candidate's files from standing in for Python's own modules.
+fn criteria_command() -> String {
+    format!("python3 -I -u -c {}", shell_word(CRITERIA_RUNNER))
+}
+
+/// A script that loads the programs of the run's checks. It may be empty.
+fn rehearsal(run: &Brief) -> String {
+    let mut checks = run.purpose.steps().iter().flat_map(|step| &step.checks);
+    let python = checks.any(|check| matches!(check, Check::Criteria(_))).then(criteria_command);
+    let toolchain = run.toolchain.as_ref().and_then(|toolchain| toolchain.rehearsal.clone());
+    python.into_iter().chain(toolchain).collect::<Vec<_>>().join("; ")
 }
 
 impl Drop for Bench {
