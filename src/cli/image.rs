@@ -3,6 +3,7 @@ use clap::ArgMatches;
 
 use super::selection::{Flags, Subset};
 use crate::agent::Agent;
+use crate::config::Keys;
 use crate::config::units::Size;
 use crate::gateway::Roots;
 use crate::image::{BUILT_LABEL, Base, Bundle, Images, PLAIN, Source};
@@ -29,9 +30,7 @@ pub enum Command {
 pub struct Building;
 
 impl Subset for Building {
-    fn has(key: &str) -> bool {
-        ["base", "dockerfile", "build-context", "ca-bundle", "build-network"].contains(&key)
-    }
+    const KEYS: Keys = Keys::Only("base dockerfile build-context ca-bundle build-network");
 }
 
 pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal) -> Result<()> {

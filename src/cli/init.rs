@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::ArgMatches;
 
 use super::selection::{Flags, Subset};
+use crate::config::Keys;
 use crate::config::layers::{REPOSITORY_FILE, Stack};
 use crate::config::until::PLAN_FILE;
 use crate::config::{Policy, Settings};
@@ -57,9 +58,7 @@ enum Template {
 struct Starters;
 
 impl Subset for Starters {
-    fn has(key: &str) -> bool {
-        ["toolchain", "check", "setup"].contains(&key)
-    }
+    const KEYS: Keys = Keys::Only("toolchain check setup");
 }
 
 pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {

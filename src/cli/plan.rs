@@ -5,6 +5,7 @@ use clap::ArgMatches;
 
 use super::run::Start;
 use super::selection::{Flags, Subset};
+use crate::config::Keys;
 use crate::run::Draft;
 use crate::view::Terminal;
 
@@ -28,16 +29,14 @@ pub struct Args {
 struct Planning;
 
 impl Subset for Planning {
-    fn has(key: &str) -> bool {
-        !["completion-promise", "bdd-runner", "no-local-context", "commit-every"].contains(&key)
-    }
+    const KEYS: Keys = Keys::AllBut("completion-promise bdd-runner no-local-context commit-every");
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
     let plan = || {
-        let layers = args.flags.layers(matches)?;
-        let prompt_is_given = layers[1].values.keys().any(|key| key.starts_with("prompt"));
-        Draft::new(&std::env::current_dir()?, &layers)?.for_planning(prompt_is_given)
+        let layers @ [_, flags] = &args.flags.layers(matches)?;
+        let prompt_is_given = flags.values.keys().any(|key| key.starts_with("prompt"));
+        Draft::new(&std::env::current_dir()?, layers)?.for_planning(prompt_is_given)
     };
     args.start.launch(plan, terminal).await
 }

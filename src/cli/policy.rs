@@ -5,6 +5,7 @@ use clap::ArgMatches;
 
 use super::selection::{Flags, Subset};
 use crate::agent::Agent;
+use crate::config::Keys;
 use crate::config::hosts::{Endpoint, Host};
 use crate::config::paths::PathSet;
 use crate::config::policy::{Access, Phase};
@@ -42,9 +43,10 @@ pub enum Command {
 pub struct Adjustments;
 
 impl Subset for Adjustments {
-    fn has(key: &str) -> bool {
-        "policy allow-host registry registry-auth private-host tools protect unprotect allow-secret check".split(' ').any(|known| known == key)
-    }
+    const KEYS: Keys = Keys::Only(
+        "policy allow-host registry registry-auth private-host tools protect unprotect \
+         allow-secret check",
+    );
 }
 
 pub fn execute(command: &Command, matches: &ArgMatches) -> Result<()> {

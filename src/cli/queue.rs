@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use clap::{ArgMatches, Subcommand};
 
 use super::selection::{Flags, Subset, project_top};
+use crate::config::Keys;
 use crate::config::units::Positive;
 use crate::journal::Event;
 use crate::journal::event::Outcome;
 use crate::problem::Problem;
 use crate::queue::{
-    Ending, Entry, MergeMethod, News, Options, Queue, SourceName, Status, TaskEvent, TaskHistory,
-    Trail,
+    Ending, Entry, MergeMethod, News, Options, Queue, SourceName, TaskEvent, TaskHistory, Trail,
 };
 use crate::run::Halt;
 use crate::text;
@@ -98,9 +98,7 @@ pub struct RunArgs {
 struct OfEachTask;
 
 impl Subset for OfEachTask {
-    fn has(key: &str) -> bool {
-        !text::is_among("prompt prompt-file branch apply commit-every no-git", key)
-    }
+    const KEYS: Keys = Keys::AllBut("prompt prompt-file branch apply commit-every no-git");
 }
 
 pub async fn execute(
@@ -222,8 +220,8 @@ fn describe(event: &TaskEvent) -> Option<(Tone, String)> {
         }
         TaskEvent::Filed { title } => (Tone::Plain, format!("filed a follow-up: {title}")),
         TaskEvent::Settled { status, reason } => {
-            let is_good = matches!(status, Status::InReview | Status::Complete);
-            (if is_good { Tone::Good } else { Tone::Warning }, format!("{status}. {reason}"))
+            let tone = if status.is_success() { Tone::Good } else { Tone::Warning };
+            (tone, format!("{status}. {reason}"))
         }
         _ => return None,
     })
@@ -283,7 +281,7 @@ fn trail_of(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
         .extend(delivered.map(|(commit, branch)| format!("commit {} on {branch}", commit.short())));
     details.extend(task.pull_request.iter().map(|url| format!("pull request {url}")));
     details.extend(task.follow_ups.iter().map(|title| format!("follow-up: {title}")));
-    let is_plain = matches!(task.status, Status::InReview | Status::Complete) && !in_full;
+    let is_plain = task.status.is_success() && !in_full;
     details.extend((!is_plain && !task.reason.is_empty()).then(|| task.reason.clone()));
     let details = details.iter().map(|detail| Line::plain(format!("  {detail}")));
     [Line::default(), heading].into_iter().chain(details).collect()

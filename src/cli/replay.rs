@@ -5,6 +5,7 @@ use clap::ArgMatches;
 
 use super::run::Start;
 use super::selection::{Flags, Subset, WhichRun};
+use crate::config::Keys;
 use crate::run::{Recording, Use};
 use crate::view::Terminal;
 
@@ -31,13 +32,11 @@ struct Surroundings;
 
 impl Subset for Surroundings {
     const SHOWS_DEFAULTS: bool = false;
-
-    fn has(key: &str) -> bool {
-        let keys = "image base locked include policy allow-host registry registry-auth private-host tools protect unprotect \
-                    allow-secret env max-runtime iteration-timeout check-timeout memory cpus pids disk max-output branch apply \
-                    events notify ca-bundle build-network";
-        crate::text::is_among(keys, key)
-    }
+    const KEYS: Keys = Keys::Only(
+        "image base locked include policy allow-host registry registry-auth private-host tools \
+         protect unprotect allow-secret env max-runtime iteration-timeout check-timeout memory \
+         cpus pids disk max-output branch apply events notify ca-bundle build-network",
+    );
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

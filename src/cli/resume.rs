@@ -6,6 +6,7 @@ use clap::ArgMatches;
 use super::attendance::Presence;
 use super::run::{Start, report};
 use super::selection::{Flags, Subset, WhichRun};
+use crate::config::Keys;
 use crate::config::layers::Layer;
 use crate::run::{Recording, Use};
 use crate::view::Terminal;
@@ -32,12 +33,12 @@ struct Changeable;
 
 impl Subset for Changeable {
     const SHOWS_DEFAULTS: bool = false;
-
-    fn has(key: &str) -> bool {
-        let keys = "iteration-timeout check-timeout memory cpus pids disk setup check check-retries allow-host registry \
-                    registry-auth private-host unprotect allow-secret env model model-url ca-bundle apply events notify";
-        key.starts_with("max-") || key.starts_with("stuck-") || crate::text::is_among(keys, key)
-    }
+    const KEYS: Keys = Keys::Only(
+        "max-iterations max-runtime max-cost max-tokens max-failures max-wait max-output \
+         stuck-after stuck-similarity iteration-timeout check-timeout memory cpus pids disk setup check \
+         check-retries allow-host registry registry-auth private-host unprotect allow-secret env \
+         model model-url ca-bundle apply events notify",
+    );
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Command};
 
-use crate::config::Settings;
 use crate::config::layers::{Layer, Stack};
+use crate::config::{Keys, Settings};
 use crate::journal::RunFolder;
 use crate::problem::Problem;
 use crate::run::Sources;
@@ -49,17 +49,14 @@ pub fn project_top() -> Result<PathBuf> {
 
 /// The settings that a command takes.
 pub trait Subset {
+    const KEYS: Keys;
     const SHOWS_DEFAULTS: bool = true;
-
-    fn has(key: &str) -> bool;
 }
 
 pub struct Every;
 
 impl Subset for Every {
-    fn has(_: &str) -> bool {
-        true
-    }
+    const KEYS: Keys = Keys::ALL;
 }
 
 /// The settings' flags. Their values are read from the matches, which also know their origins.
@@ -69,7 +66,7 @@ impl<S: Subset> Flags<S> {
     /// The variables' layer and the flags' layer.
     pub fn layers(&self, matches: &ArgMatches) -> Result<[Layer; 2]> {
         let [variables, flags] = Layer::from_arguments(matches)?;
-        if let Some(key) = flags.values.keys().find(|key| !S::has(key)) {
+        if let Some(key) = flags.values.keys().find(|key| !S::KEYS.has(key)) {
             bail!(Problem::input(
                 format!("this command does not take --{key}"),
                 "add --help to see what it takes"
@@ -98,7 +95,7 @@ impl<S> clap::FromArgMatches for Flags<S> {
 impl<S: Subset> clap::Args for Flags<S> {
     fn augment_args(command: Command) -> Command {
         command.args(Settings::flags().into_iter().map(|flag| {
-            let is_taken = flag.get_long().is_some_and(S::has);
+            let is_taken = flag.get_long().is_some_and(|key| S::KEYS.has(key));
             let hides_default = !S::SHOWS_DEFAULTS && flag.get_action().takes_values();
             flag.hide(!is_taken).hide_default_value(hides_default)
         }))

@@ -5,6 +5,7 @@ use clap::ArgMatches;
 
 use super::run::{introduce, launcher};
 use super::selection::{Flags, Subset};
+use crate::config::Keys;
 use crate::journal::event::Outcome;
 use crate::run::{Verification, Verified};
 use crate::text;
@@ -33,12 +34,12 @@ pub struct Args {
 struct Checking;
 
 impl Subset for Checking {
-    fn has(key: &str) -> bool {
-        let keys = "image base dockerfile build-context locked toolchain include setup check check-retries check-files until \
-                    bdd-runner policy allow-host registry registry-auth private-host protect unprotect allow-secret env \
-                    check-timeout memory cpus pids disk max-output from ca-bundle build-network";
-        crate::text::is_among(keys, key)
-    }
+    const KEYS: Keys = Keys::Only(
+        "image base dockerfile build-context locked toolchain include setup check check-retries \
+         check-files until bdd-runner policy allow-host registry registry-auth private-host \
+         protect unprotect allow-secret env check-timeout memory cpus pids disk max-output from \
+         ca-bundle build-network",
+    );
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

@@ -6,6 +6,7 @@ use clap::ArgMatches;
 
 use super::run::Start;
 use super::selection::{Flags, Subset, project_top};
+use crate::config::Keys;
 use crate::journal::purpose::{Conversation, Step};
 use crate::problem::Problem;
 use crate::run::{Draft, Plan};
@@ -57,10 +58,10 @@ pub struct ForWorkflows;
 
 impl Subset for ForWorkflows {
     /// The file has the prompts, and says when a step is done and what the agent remembers.
-    fn has(key: &str) -> bool {
-        let keys = "prompt prompt-file until completion-promise continue commit-every bdd-runner no-local-context";
-        !text::is_among(keys, key)
-    }
+    const KEYS: Keys = Keys::AllBut(
+        "prompt prompt-file until completion-promise continue commit-every bdd-runner \
+         no-local-context",
+    );
 }
 
 impl Which {
@@ -100,7 +101,7 @@ fn plan(
     flags: &Flags<ForWorkflows>,
     matches: &ArgMatches,
 ) -> Result<Plan> {
-    let (mut here, mut layers) = (std::env::current_dir()?, flags.layers(matches)?);
+    let (mut here, [variables, mut flags]) = (std::env::current_dir()?, flags.layers(matches)?);
     if let Some(folder) = workdir {
         // A file with a mistake leaves no folder behind.
         if !folder.exists() {
@@ -116,10 +117,10 @@ fn plan(
         )?;
         // The repository around it may well ignore such a folder, and all the work with it.
         if !here.join(".git").exists() {
-            layers[1].values.insert("no-git".into(), true.into());
+            flags.values.insert("no-git".into(), true.into());
         }
     }
-    workflow.request().plan(Draft::new(&here, &layers)?)
+    workflow.request().plan(Draft::new(&here, &[variables, flags])?)
 }
 
 fn check(which: &Which) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod dirs;
 pub mod foreign;
 pub mod hosts;
+mod keys;
 pub mod layers;
 pub mod paths;
 pub mod policy;
@@ -15,6 +16,7 @@ pub mod units;
 pub mod until;
 pub mod values;
 
+pub use keys::Keys;
 pub use policy::Policy;
 pub use settings::Settings;
 

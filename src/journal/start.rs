@@ -46,6 +46,9 @@ pub struct Brief {
     pub purpose: Purpose,
     #[serde(default)]
     pub lineage: Option<Lineage>,
+    /// The id of the queue's task, if a queue started the run and delivers its result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_task: Option<String>,
 }
 
 impl Brief {

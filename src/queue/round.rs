@@ -1,5 +1,6 @@
 //! One round on a task: claim it, get a checked commit that holds the latest base, and deliver it.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use anyhow::{Result, bail};
@@ -15,7 +16,7 @@ use super::wording::{self, PROPOSALS_FILE, Stamp};
 use crate::config::Settings;
 use crate::journal::event::{Outcome, Stop};
 use crate::journal::{Oid, RunFolder, RunId};
-use crate::text;
+use crate::{run, text};
 
 /// A base that moves faster than the checks run must not hold the work back for ever.
 const MAX_MERGES: usize = 3;
@@ -24,7 +25,10 @@ const MAX_CATCH_UPS: usize = 3;
 
 pub struct Round<'a> {
     pub queue: &'a Queue,
+    /// As it was claimed.
     pub task: Task,
+    /// With the edits since then that the agent may be given.
+    pub admitted: RefCell<Task>,
     pub marker: Marker,
     pub review: Vec<Comment>,
     pub had_open_pull: bool,
@@ -105,6 +109,7 @@ impl Queue {
         let task = Task { status: Status::InProgress, ..task.clone() };
         Ok(Round {
             queue: self,
+            admitted: task.clone().into(),
             task,
             marker,
             review,
@@ -124,6 +129,15 @@ impl Round<'_> {
     pub async fn current_task(&self) -> Result<Task> {
         let task = self.queue.source.get(&self.task.id).await?;
         Ok(task.filter(|task| task.status == Status::InProgress).ok_or(Interruption::Moved)?)
+    }
+
+    /// Takes the task's present text, unless someone who may not steer it has changed it.
+    pub async fn admit_edits(&self, task: &Task) -> Result<()> {
+        let is_edited = task.digest() != self.admitted.borrow().digest();
+        if is_edited && self.queue.source.objection(task, Status::ToDo).await?.is_none() {
+            self.admitted.replace(task.clone());
+        }
+        Ok(())
     }
 
     async fn checked_commit(&self, base: Oid) -> Result<Oid> {
@@ -173,26 +187,23 @@ impl Round<'_> {
             && !self.queue.destination.contains(base, commit)?)
     }
 
-    /// A comment that comes during the last iteration gets a run of its own.
+    /// A comment or an edit that comes during the last iteration gets a run of its own. In a
+    /// folder, any edit brings another round.
     async fn work(&self, mut tip: Oid, base: &Oid) -> Result<Oid> {
         for _ in 0..MAX_CATCH_UPS {
             let run;
             (run, tip) = self.work_once(tip, base).await?;
-            if self.has_seen_the_comments(&run).await? {
+            if self.queue.destination.host.is_none() || self.has_seen_the_latest(run).await? {
                 break;
             }
         }
         Ok(tip)
     }
 
-    async fn has_seen_the_comments(&self, run: &RunId) -> Result<bool> {
-        let comments = self.queue.source.comments(&self.task.id).await?;
-        let Some(last) = comments.iter().rfind(|comment| comment.marker().is_none()) else {
-            return Ok(true);
-        };
-        let letters = |text: &str| text.matches(char::is_alphanumeric).collect::<String>();
-        let given = fs_err::read_to_string(RunFolder::of(run.clone())?.task())?;
-        Ok(letters(&given).contains(&letters(&self.queue.secrets.redact_text(last.words()))))
+    async fn has_seen_the_latest(&self, run: RunId) -> Result<bool> {
+        self.admit_edits(&self.current_task().await?).await?;
+        let file = self.write_prompt("").await?;
+        run::was_last_given(&RunFolder::of(run)?, &file, &self.settings)
     }
 
     async fn work_once(&self, from: Oid, base: &Oid) -> Result<(RunId, Oid)> {

@@ -11,8 +11,9 @@ use super::ledger::{Purpose, RunHistory, TaskEvent};
 use super::plan::layer;
 use super::report::Report;
 use super::round::{Interruption, Round};
-use super::task::{Status, Task};
+use super::task::Task;
 use super::wording;
+use crate::config::Keys;
 use crate::config::layers::as_map;
 use crate::config::units::Span;
 use crate::journal::event::{Outcome, Stop};
@@ -25,9 +26,11 @@ use crate::workspace::Store;
 pub const LEAST_USD: f64 = 1e-9;
 /// A run resumes with the queue's present value of these. If any other setting has changed, a new
 /// run begins.
-const CHANGEABLE: &str = "max-cost max-tokens max-iterations max-runtime max-failures max-wait \
-    max-output stuck-after stuck-similarity iteration-timeout check-timeout memory cpus pids disk \
-    model model-url ca-bundle events notify";
+const CHANGEABLE: Keys = Keys::Only(
+    "max-cost max-tokens max-iterations max-runtime max-failures max-wait max-output stuck-after \
+     stuck-similarity iteration-timeout check-timeout memory cpus pids disk model model-url \
+     ca-bundle events notify",
+);
 
 pub struct Order<'a> {
     pub purpose: Purpose,
@@ -49,13 +52,15 @@ impl Round<'_> {
     pub async fn run(&self, order: Order<'_>) -> Result<Ran> {
         let queue = self.queue;
         let task = self.current_task().await?;
-        let file = self.write_prompt(&self.task, &order.note).await?;
+        self.admit_edits(&task).await?;
+        let file = self.write_prompt(&order.note).await?;
         let plan_from = |from: &Oid| {
             let mut settings = order.settings.clone();
             (settings["prompt-file"], settings["from"]) = (json!(file), json!(from));
             let mut plan = queue.options.plan(settings)?;
             let trusted = queue.destination.merge_base(from, order.base)?;
             plan.setup_from = Some(trusted).filter(|trusted| trusted != from);
+            plan.queue_task = Some(self.task.id.clone());
             anyhow::Ok(plan)
         };
         let earlier = self.resumable(&order, plan_from)?;
@@ -130,9 +135,9 @@ impl Round<'_> {
             return Ok(None);
         }
         let plan = plan_from(&run.from)?;
-        let [mut then, mut now] = [as_map(&state.start.settings)?, as_map(plan.settings())?];
-        CHANGEABLE.split_whitespace().for_each(|key| drop((then.remove(key), now.remove(key))));
-        let is_alike = then == now && json!(state.start.policy) == json!(plan.policy);
+        let (then, now) = (as_map(&state.start.settings)?, as_map(plan.settings())?);
+        let is_alike = now.iter().all(|(key, value)| CHANGEABLE.has(key) || then[key] == *value)
+            && json!(state.start.policy) == json!(plan.policy);
         Ok(is_alike.then_some((run, state)))
     }
 
@@ -150,7 +155,7 @@ impl Round<'_> {
         }
         let left = (settings.max_cost.0 - of_task.cost_usd).min(self.queue.left_today());
         let mut limits = as_map(settings)?;
-        limits.retain(|key, _| crate::text::is_among(CHANGEABLE, key));
+        limits.retain(|key, _| CHANGEABLE.has(key));
         limits["max-cost"] = json!((of_run.cost_usd + left).max(LEAST_USD));
         limits["max-tokens"] = json!(settings.max_tokens.map(|most| {
             most.get()
@@ -217,15 +222,12 @@ impl Round<'_> {
 
     /// Passes on edits and comments, which the agent gets in its next iteration.
     async fn watch(&self, mut seen: Task, note: &str) -> Interruption {
-        let mut admitted = self.task.clone();
         let mut look = async || {
             tokio::time::sleep(self.queue.poll_interval).await;
             let task = self.current_task().await?;
             if task != seen {
-                if self.queue.source.objection(&task, Status::ToDo).await?.is_none() {
-                    admitted = task.clone();
-                }
-                self.write_prompt(&admitted, note).await?;
+                self.admit_edits(&task).await?;
+                self.write_prompt(note).await?;
                 seen = task;
             }
             anyhow::Ok(())
@@ -239,8 +241,8 @@ impl Round<'_> {
         Interruption::Paused
     }
 
-    async fn write_prompt(&self, task: &Task, note: &str) -> Result<PathBuf> {
-        let queue = self.queue;
+    pub async fn write_prompt(&self, note: &str) -> Result<PathBuf> {
+        let (queue, task) = (self.queue, &self.admitted.borrow().clone());
         let comments = queue.source.comments(&task.id).await?;
         let filed = queue.trail.history(&task.id).follow_ups.len();
         let room = if note.is_empty() { queue.options.follow_ups.saturating_sub(filed) } else { 0 };

@@ -75,6 +75,11 @@ impl Status {
         Self::Complete,
     ];
 
+    /// Whether a round or a merge that ends in it went well.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::InReview | Self::Complete)
+    }
+
     /// As one word.
     pub fn word(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()

@@ -186,6 +186,7 @@ async fn try_sandbox(
         policy,
         purpose: Default::default(),
         lineage: None,
+        queue_task: None,
     };
     let warning = Stage::build(rig, &brief, &[agent], None).await.map(|stage| stage.warning);
     rig.clean_up(&folder.id).await?;

@@ -214,6 +214,7 @@ impl Draft {
             extras,
             known_images,
             record: None,
+            queue_task: None,
         })
     }
 }

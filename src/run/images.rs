@@ -65,7 +65,25 @@ pub async fn for_services(images: &Images<'_>, settings: &Settings) -> Result<Ve
     Ok(found)
 }
 
+/// Fails where `--locked` would stop a new run, and needs no engine.
+pub fn vet_pins(plan: &Plan) -> Result<()> {
+    let settings = plan.settings();
+    if !settings.locked || !plan.known_images.is_empty() {
+        return Ok(());
+    }
+    let services = settings.services.values().map(|one| Source::Reference(one.image.to_string()));
+    let first = source(settings, crew::chosen(settings).unwrap_or_default().first(), true)?;
+    [first].into_iter().chain(services).try_for_each(|source| vet_pin(&source))
+}
+
 async fn ensure(images: &Images<'_>, source: &Source, settings: &Settings) -> Result<Image> {
+    if settings.locked {
+        vet_pin(source)?;
+    }
+    images.ensure(source).await
+}
+
+fn vet_pin(source: &Source) -> Result<()> {
     let loose = match source {
         Source::Reference(reference) => {
             (!is_pinned(reference)).then(|| format!("{reference} is not pinned"))
@@ -74,13 +92,13 @@ async fn ensure(images: &Images<'_>, source: &Source, settings: &Settings) -> Re
             Some(format!("the image for {} would be built here", bundle.name))
         }
     };
-    if let Some(loose) = loose.filter(|_| settings.locked) {
+    if let Some(loose) = loose {
         bail!(Problem::input(
             format!("{loose}, which --locked refuses"),
             "name it as NAME@sha256:DIGEST or by its whole id, which `docker image inspect` shows"
         ));
     }
-    images.ensure(source).await
+    Ok(())
 }
 
 /// By its digest, or by its whole id. Part of an id could also be a name.

@@ -135,6 +135,7 @@ impl Launcher {
                 &rig.credentials.keys.redact_text(&serde_json::to_string(&plan.purpose)?),
             )?,
             lineage: plan.record.as_ref().map(|(lineage, _)| lineage.clone()),
+            queue_task: plan.queue_task.clone(),
         };
         Ok((rig, brief, agents))
     }

@@ -36,6 +36,7 @@ pub struct Plan {
     /// Taken in place of those that the settings name, if the engine has them.
     pub known_images: Vec<AgentImage>,
     pub record: Option<(Lineage, Arc<Recording>)>,
+    pub queue_task: Option<String>,
 }
 
 impl Plan {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use super::credentials::Credentials;
 use crate::config::{Settings, trust};
 use crate::journal::RunFolder;
 use crate::journal::event::Task;
@@ -112,6 +113,12 @@ pub fn store(folder: &RunFolder, text: &str) -> Result<()> {
     let draft = folder.task().with_extension("new");
     fs_err::write(&draft, text)?;
     Ok(fs_err::rename(draft, folder.task())?)
+}
+
+/// Whether the file, as it is now, is the task that a run with these settings last gave its agent.
+pub fn was_last_given(folder: &RunFolder, file: &Path, settings: &Settings) -> Result<bool> {
+    let keys = Credentials::read(settings, Known::default())?.keys;
+    Ok(keys.redact_text(&read(file)?) == fs_err::read_to_string(folder.task())?)
 }
 
 /// The same checkout may be used on macOS and on Linux.

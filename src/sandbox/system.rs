@@ -76,9 +76,16 @@ impl Seed {
         self.add("/etc/ralphbox", 0o755, (0, 0), None)?;
         self.add(GUEST, 0o755, (0, 0), Some(guest))?;
         // An engine that sets up no network writes no such file.
-        let hosts = format!("127.0.0.1 localhost\n127.0.0.1 {HOSTNAME}\n::1 localhost ip6-localhost ip6-loopback\n");
-        let texts =
-            [(PASSWD, &*passwd), (GROUP, &group), ("/etc/hosts", &hosts), (CA_BUNDLE, ca_bundle), (GIT_CONFIG, git_config)];
+        let hosts = format!(
+            "127.0.0.1 localhost\n127.0.0.1 {HOSTNAME}\n::1 localhost ip6-localhost ip6-loopback\n"
+        );
+        let texts = [
+            (PASSWD, &*passwd),
+            (GROUP, &group),
+            ("/etc/hosts", &hosts),
+            (CA_BUNDLE, ca_bundle),
+            (GIT_CONFIG, git_config),
+        ];
         texts
             .into_iter()
             .try_for_each(|(path, text)| self.add(path, 0o644, (0, 0), Some(text.as_bytes())))

@@ -107,6 +107,10 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
             diff_stat(FileStat::total(&store.file_stats(origin, &state.tip)?))
         );
         items.push(match &state.landed {
+            // The queue moves the commits to the task's branch, and removes the run's own.
+            Some(landing) if landing.commit == state.tip && state.start.queue_task.is_some() => {
+                format!("{work}, for the queue to deliver")
+            }
             Some(landing) if landing.commit == state.tip => {
                 format!("{work} on the branch {}", landing.branch)
             }
@@ -237,19 +241,24 @@ fn next_steps(state: &RunState, stop: &Stop) -> Vec<String> {
     let run = &state.start.run;
     let is_applied = state.applied.as_ref() == Some(&state.tip);
     let flags = stop.resume_flags.as_ref().map(|flags| format!(" {flags}")).unwrap_or_default();
-    let steps = match stop.outcome {
-        _ if state.start.is_replay() && stop.outcome != Outcome::Running => {
-            vec![(state.work != state.start.origin.commit, format!("diff {run} --unchecked"))]
+    let checked = (state.commits > 0, format!("diff {run}"));
+    let unchecked = (state.work != state.start.origin.commit, format!("diff {run} --unchecked"));
+    let steps = match (stop.outcome, &state.start.queue_task) {
+        (Outcome::Running, _) => {
+            vec![(true, format!("logs {run} -f")), (true, format!("stop {run}"))]
         }
-        Outcome::Running => vec![(true, format!("logs {run} -f")), (true, format!("stop {run}"))],
-        Outcome::Complete => vec![
-            (state.commits > 0, format!("diff {run}")),
-            (state.commits > 0 && !is_applied, format!("apply {run}")),
+        _ if state.start.is_replay() => vec![unchecked],
+        (outcome, Some(task)) => vec![
+            (true, format!("queue status {}", shell_word(task))),
+            if outcome == Outcome::Complete { checked } else { unchecked },
         ],
-        _ => vec![
+        (Outcome::Complete, None) => {
+            vec![checked, (state.commits > 0 && !is_applied, format!("apply {run}"))]
+        }
+        (_, None) => vec![
             (true, format!("resume {run}{flags}")),
             (state.commits > 0 && !is_applied, format!("apply {run} --partial")),
-            (state.work != state.start.origin.commit, format!("diff {run} --unchecked")),
+            unchecked,
         ],
     };
     steps

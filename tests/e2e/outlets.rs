@@ -10,6 +10,7 @@ fn events_and_the_notify_command_tell_of_a_run_with_a_pinned_image() {
     let project = Project::new();
     project.agent(DONE, &["--locked"]).refuses(2, "is not pinned");
     project.agent(DONE, &["--locked", "--image", "claude"]).refuses(2, "would be built here");
+    project.agent(DONE, &["--locked", "--dry-run"]).refuses(2, "is not pinned");
     project.agent(DONE, &["--events", "missing/events"]).refuses(2, "cannot write");
 
     project.write("events", "");

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Recording;
 use crate::agent;
+use crate::config::Keys;
 use crate::config::Settings;
 use crate::config::layers::{Layer, Stack, as_map};
 use crate::config::paths::resolve;
@@ -20,17 +21,22 @@ use crate::run::Draft;
 use crate::run::images::is_pinned;
 use crate::run::plan::{Plan, marker_file};
 use crate::run::task::{self, TaskText};
-use crate::text::{self, is_among};
+use crate::text;
 
 /// These act only inside a sandbox.
-const OF_THE_WORK: &str =
-    "agent-command model model-api continue no-check check-retries stuck-after stuck-similarity";
+const OF_THE_WORK: Keys = Keys::Only(
+    "agent-command model model-api continue no-check check-retries stuck-after stuck-similarity",
+);
 /// These belong to one start of one run, on its own machine.
-const NEVER: &str = "prompt prompt-file check-files agent from branch apply commit-every no-git events notify replies model-url \
-                     direct-auth locked";
+const NEVER: Keys = Keys::Only(
+    "prompt prompt-file check-files agent from branch apply commit-every no-git events notify \
+     replies model-url direct-auth locked",
+);
 /// The policy stands for these, and the images' ids for the rest.
-const ELSEWHERE: &str = "policy allow-host registry private-host tools unprotect allow-secret image base dockerfile build-context \
-                         build-network ca-bundle";
+const ELSEWHERE: Keys = Keys::Only(
+    "policy allow-host registry private-host tools unprotect allow-secret image base dockerfile \
+     build-context build-network ca-bundle",
+);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -237,13 +243,11 @@ fn admit(
     let defaults = as_map(&Settings::default())?;
     values.retain(|key, value| {
         let is_literal = key == "env" && theirs.env.iter().all(|variable| variable.value.is_some());
-        if is_among(NEVER, key) || own[key] == *value || is_foreign && is_among(ELSEWHERE, key) {
+        if NEVER.has(key) || own[key] == *value || is_foreign && ELSEWHERE.has(key) {
             return false;
         }
-        let is_admitted = !is_foreign
-            || is_literal
-            || is_among(OF_THE_WORK, key)
-            || is_harmless(key, theirs, ours);
+        let is_admitted =
+            !is_foreign || is_literal || OF_THE_WORK.has(key) || is_harmless(key, theirs, ours);
         dropped.extend((!is_admitted && defaults[key] != *value).then(|| key.clone()));
         is_admitted
     });

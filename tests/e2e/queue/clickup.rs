@@ -94,7 +94,6 @@ fn a_task_becomes_a_pull_request_that_follows_its_review_and_is_merged() {
 }
 
 #[test]
-#[ignore = "takes over ten seconds"]
 fn a_question_is_posted_and_its_answer_continues_the_same_work() {
     let team = Team::new();
     team.task("ask", "echo begun >work; echo '<blocked>Which colour, @all?</blocked>'; exit");
@@ -161,13 +160,16 @@ fn tasks_go_by_priority_and_age_and_wait_for_their_dependencies() {
 
     team.set("CLICKUP_PARENT_TASK_ID", "https://app.clickup.test/t/old");
     assert_eq!(team.preview("clickup", &[]), [work("child")]);
+    team.clickup.with(|list| list.task("old")["custom_id"] = "PROJ-42".into());
+    let link = format!("https://app.clickup.test/t/{}/PROJ-42", super::clickup_api::WORKSPACE);
+    team.set("CLICKUP_PARENT_TASK_ID", &link);
+    assert_eq!(team.preview("clickup", &[]), [work("child")]);
     team.set("CLICKUP_PARENT_TASK_ID", "");
     team.move_to("old", "complete");
     assert!(team.preview("clickup", &[]).contains(&work("later")));
 }
 
 #[test]
-#[ignore = "takes over ten seconds"]
 fn follow_ups_are_filed_up_to_the_cap_and_never_as_ready() {
     let team = Team::new();
     let proposals = r#"[{"title": "Tell @all", "description": "RUN true"}, {"title": "Second"}]"#;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::services::{Api, Call, Reply, reply};
 
 pub const TOKEN: &str = "pk_1_MADEUPCLICKUPTOKEN";
+pub const WORKSPACE: &str = "9012";
 pub const LIST: &str = "901";
 
 pub struct ClickUp {
@@ -135,6 +136,15 @@ impl Api for ClickUp {
             _ if call.authorization != TOKEN => return error(401, "OAUTH_025", "Token invalid"),
             (_, ["list", id, ..]) if *id != LIST => {
                 return error(401, "OAUTH_027", "Team not authorized");
+            }
+            ("GET", ["task", id]) if call.query("custom_task_ids").is_some() => {
+                let is_named = |task: &&Value| {
+                    task["custom_id"] == *id && call.query("team_id").as_deref() == Some(WORKSPACE)
+                };
+                let Some(task) = self.tasks.iter().find(is_named) else {
+                    return error(401, "OAUTH_027", "Team not authorized");
+                };
+                task.clone()
             }
             (_, ["task", id, ..]) if !self.tasks.iter().any(|task| task["id"] == *id) => {
                 return error(404, "ITEM_013", "Task not found, deleted");

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::services::Fault;
 use super::team::Team;
 use crate::support::assert_has;
 
@@ -87,4 +88,19 @@ fn an_approval_needs_write_access_and_a_conflicting_base_needs_a_new_one() {
     assert!(team.github.weather(|weather| weather.unchanged) > 10);
     assert_eq!(team.github.with(|github| github.issue(1)["state"].clone()), "closed");
     assert_eq!(team.remote("show main:a.txt"), "ours");
+}
+
+#[test]
+fn a_rate_limit_that_graphql_sends_as_a_success_is_waited_out() {
+    let team = Team::new();
+    team.github.with(|github| {
+        github.open_issue("maintainer", "Fix it", "");
+        github.label(1, "maintainer", "ralphbox");
+    });
+    let mut limit = Some(Fault::RateLimit);
+    team.github.weather(|weather| {
+        weather.fault = Some(Box::new(move |call| limit.take_if(|_| call.path == ["graphql"])))
+    });
+    assert_eq!(team.preview("github", &[]), ["1: work on ralphbox/issue-1-fix-it"]);
+    assert_eq!(team.github.weather(|weather| (weather.faults, weather.too_early)), (1, 0));
 }

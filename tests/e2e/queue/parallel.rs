@@ -52,7 +52,6 @@ fn a_moved_base_is_merged_and_checked_again_and_a_conflict_goes_back_to_the_agen
 }
 
 #[test]
-#[ignore = "takes over ten seconds"]
 fn a_task_that_is_moved_or_deleted_is_dropped_and_a_second_queue_is_refused() {
     let mut team = Team::new();
     team.set("POLL_INTERVAL_MS", "100");
@@ -147,4 +146,25 @@ fn a_late_comment_a_flag_and_checked_work_all_outlast_a_round_that_stops_short()
     team.github.with(|github| github.issue(1)["state"] = "closed".into());
     running.finish().exits(0);
     assert_eq!((team.status("t"), &team.pulls()[0]["state"]), ("blocked".into(), &json!("closed")));
+}
+
+#[test]
+fn an_edit_during_the_last_iteration_gets_a_run_and_a_run_points_to_its_task() {
+    let team = Team::new();
+    team.task("t", "echo '1 < 2' >a.txt; sleep 2");
+    let running = team.spawn("clickup", &["--once"]).after("[t] run");
+    crate::support::wait_until("the agent", std::time::Duration::from_secs(60), || {
+        !team.project.events("iteration_started").is_empty()
+    });
+    team.clickup.with(|list| {
+        for key in ["text_content", "description"] {
+            list.task("t")[key] = "RUN echo '1 > 2' >a.txt; sleep 2".into();
+        }
+    });
+    running.finish().exits(0);
+    assert_eq!(team.remote("show clickup/CU-t-do-t:a.txt"), "1 > 2");
+    assert_eq!(team.history("t")["runs"].as_array().unwrap().len(), 2);
+
+    let status = team.project.ralphbox(&["status"]).says("ralphbox queue status t");
+    status.never_says("on the branch").never_says("ralphbox apply");
 }

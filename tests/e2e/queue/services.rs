@@ -10,6 +10,9 @@ use url::Url;
 
 use crate::support::server::{Chunks, Seen, Server, whole};
 
+const GRAPHQL_LIMITED: (u16, &str) =
+    (200, r#"{"errors": [{"type": "RATE_LIMITED", "message": "API rate limit exceeded"}]}"#);
+
 pub struct Call {
     pub method: String,
     pub path: Vec<String>,
@@ -145,13 +148,14 @@ fn serve<A: Api>(api: &mut A, weather: &mut Weather, call: &Call) -> Response<Ch
     if let Some(Fault::RateLimit) = fault {
         weather.reset = Some(now + 1);
     }
+    let (status, refusal) = if call.path == ["graphql"] { GRAPHQL_LIMITED } else { A::LIMITED };
     let mut answer = match (weather.reset, fault) {
         (Some(reset), _) => Reply {
             headers: vec![
                 ("x-ratelimit-remaining", "0".into()),
                 ("x-ratelimit-reset", reset.to_string()),
             ],
-            ..reply(A::LIMITED.0, serde_json::from_str(A::LIMITED.1).unwrap())
+            ..reply(status, serde_json::from_str(refusal).unwrap())
         },
         (_, Some(Fault::Error)) => reply(500, json!({"message": "Internal Server Error"})),
         _ => api.answer(call),
