@@ -16,13 +16,17 @@ done
 if timeout 300 docker pull $default; then exit 0; fi
 
 echo "Cannot pull $default. Building $stand_in from Debian's packages." >&2
-as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 if ! command -v mmdebstrap >/dev/null; then
-  as_root apt-get update -qq
-  as_root apt-get install -qq -y mmdebstrap debian-archive-keyring
+  sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+  if ! { $sudo apt-get update -qq && $sudo apt-get install -qq -y mmdebstrap debian-archive-keyring; }; then
+    echo "error: cannot install mmdebstrap, which builds that image" >&2
+    echo "hint: install it and debian-archive-keyring, or make $default available" >&2
+    exit 1
+  fi
 fi
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-as_root mmdebstrap --quiet --variant=minbase \
+# Without root, it works in a user namespace.
+mmdebstrap --quiet --variant=minbase \
   --include=ca-certificates,git,python3,python3-pip,python3-venv bookworm - >"$folder/root.tar"
 docker import "$folder/root.tar" $stand_in
