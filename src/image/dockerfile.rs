@@ -1,9 +1,11 @@
 //! The build context of a project's own Dockerfile.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::dockerignore::DockerIgnore;
 use crate::problem::Problem;
 use crate::text::{self, secrets};
 
@@ -22,16 +24,20 @@ pub fn context(dockerfile: &Path, folder: &Path) -> Result<Vec<u8>> {
             .is_some_and(|word| ["COPY", "ADD"].contains(&&*word.to_uppercase()))
     };
     if instructions.lines().any(copies) {
+        let (rules, top) = (Arc::new(DockerIgnore::of(folder)?), folder.to_owned());
+        let outright = Some(rules.clone()).filter(|rules| !rules.has_exceptions());
         let mut walk = ignore::WalkBuilder::new(folder);
-        walk.hidden(false)
-            .add_custom_ignore_filename(".dockerignore")
-            .sort_by_file_name(Ord::cmp)
-            .filter_entry(|entry| entry.file_name() != ".git");
+        walk.hidden(false).sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
+            let name = entry.path().strip_prefix(&top).unwrap_or(entry.path());
+            entry.file_name() != ".git"
+                && !outright.as_ref().is_some_and(|rules| rules.excludes(name))
+        });
         for entry in walk.build() {
             let entry = entry?;
             let name = entry.path().strip_prefix(folder)?;
             if entry.depth() > 0
                 && name != Path::new("Dockerfile")
+                && !rules.excludes(name)
                 && !secrets::is_secret_file_name(&name.to_string_lossy())
             {
                 let problem = || {

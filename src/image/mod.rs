@@ -2,6 +2,7 @@
 
 mod bundle;
 mod dockerfile;
+mod dockerignore;
 mod guest;
 
 use std::collections::{BTreeMap, HashMap};
