@@ -57,6 +57,17 @@ fn disk_that_a_deleted_file_or_a_locked_folder_hides() {
 }
 
 #[test]
+fn disk_in_folders_deeper_than_a_path_can_reach() {
+    let dig = "import os\nfor name in ['cache'] + ['d' * 200] * 50: os.mkdir(name); os.chdir(name)\n\
+               open('x', 'wb').write(bytes(30 << 20))";
+    hit(
+        &format!("python3 -c \"{dig}\""),
+        &["--disk", "20m", "--iteration-timeout", "30s"],
+        "--disk 20m",
+    );
+}
+
+#[test]
 fn output() {
     let project =
         hit("timeout 100 yes", &["--max-output", "2m"], "hit the output limit (--max-output 2m)");

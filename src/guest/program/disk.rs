@@ -1,14 +1,18 @@
 //! Watches the volumes' size, since no engine has a portable quota for them.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use super::files::list_folder;
+use super::files::{list_folder, unlock_folder};
 use crate::guest::protocol::{DiskQuota, HOME, WORKSPACE};
 
 /// What a command may add to volumes that are over the limit already, on its way to freeing space.
 const CLEANUP_ALLOWANCE: u64 = 1 << 20;
+/// One more name still fits within the system's 4096.
+const LONG_PATH_BYTES: usize = 3800;
 
 /// Counting files is slow, so it is done only when the file system has lost enough free space
 /// that the volumes could be over the limit.
@@ -71,14 +75,30 @@ fn free_bytes() -> u64 {
     system.map_or(0, |system| system.f_bfree * system.f_frsize)
 }
 
-fn folder_bytes(folder: &Path) -> u64 {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(data) if data.is_dir() => data.blocks() * 512 + folder_bytes(&entry.path()),
-        // Hard links share their blocks.
-        Ok(data) => data.blocks() * 512 / data.nlink().max(1),
-        Err(_) => 0,
-    };
-    list_folder(folder).into_iter().flatten().map(size).sum()
+fn folder_bytes(top: &Path) -> u64 {
+    // Each folder comes with the open one that its path starts from, if any.
+    let (mut bytes, mut waiting) = (0, vec![(top.to_owned(), None)]);
+    while let Some((mut folder, mut anchor)) = waiting.pop() {
+        // Folders can nest deeper than a path can reach.
+        if folder.as_os_str().len() > LONG_PATH_BYTES
+            && let Ok(open) = unlock_folder(&folder).and_then(|_| fs::File::open(&folder))
+        {
+            folder = format!("/proc/self/fd/{}", open.as_raw_fd()).into();
+            anchor = Some(Rc::new(open));
+        }
+        for entry in list_folder(&folder).into_iter().flatten() {
+            match entry.metadata() {
+                Ok(data) if data.is_dir() => {
+                    bytes += data.blocks() * 512;
+                    waiting.push((entry.path(), anchor.clone()));
+                }
+                // Hard links share their blocks.
+                Ok(data) => bytes += data.blocks() * 512 / data.nlink().max(1),
+                Err(_) => {}
+            }
+        }
+    }
+    bytes
 }
 
 /// A deleted file keeps its blocks for as long as a process has it open.
