@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,9 @@ use crate::text::secrets::{Known, digest};
 
 /// Of one turn. Money bounds the rest, but a local model costs none.
 pub(super) const MAX_TAPE_BYTES: u64 = 256 << 20;
+/// Each takes memory for as long as the turn lasts.
+const MAX_PARTS: usize = 100_000;
+const TOO_MUCH: &str = "one iteration's come to over 256 MiB or 100,000 messages";
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// The keys under which a stream sends text in pieces.
 const PIECES: [&str; 6] = ["text", "thinking", "partial_json", "delta", "content", "arguments"];
@@ -123,6 +126,7 @@ impl Recorder {
         }
         // Unless all of it is written, later numbers would name the wrong parts.
         let written = std::mem::replace(&mut reel.bytes, u64::MAX);
+        ensure!(written < MAX_TAPE_BYTES && reel.parts.len() < MAX_PARTS, TOO_MUCH);
         let mut lines = String::new();
         let mut number = |part: &Value| {
             let (text, next) = (self.hidden.redact_text(&part.to_string()), reel.parts.len());
@@ -147,7 +151,7 @@ impl Recorder {
         }
         lines += &(serde_json::to_string(&Entry::Exchange(exchange))? + "\n");
         let total = written.saturating_add(lines.len() as u64);
-        anyhow::ensure!(total <= MAX_TAPE_BYTES, "one iteration's come to over 256 MiB");
+        ensure!(total <= MAX_TAPE_BYTES, TOO_MUCH);
         fs_err::create_dir_all(&self.folder)?;
         fs_err::OpenOptions::new()
             .create(true)

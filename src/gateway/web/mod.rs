@@ -25,6 +25,7 @@ use crate::guest::protocol::Door;
 use crate::journal::Event;
 use crate::journal::event::NetworkRefusal;
 use crate::sandbox::CA_BUNDLE;
+use crate::sandbox::engine::HOSTNAME;
 
 pub struct WebDoor {
     pub network: Network,
@@ -45,10 +46,11 @@ impl WebDoor {
         let bundle = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT CARGO_HTTP_CAINFO GIT_SSL_CAINFO \
                       NODE_EXTRA_CA_CERTS";
         let url = Door::Web.url();
+        let local = format!("localhost,127.0.0.1,::1,0.0.0.0,{HOSTNAME}");
         let groups = [
             (proxy, url.as_str()),
             (bundle, CA_BUNDLE),
-            ("no_proxy NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0,sandbox"),
+            ("no_proxy NO_PROXY", &*local),
             ("NODE_USE_ENV_PROXY", "1"),
             // npm's audit is a POST, and Go's checksum database fetches any module that it is
             // asked about. go.sum is still verified.
