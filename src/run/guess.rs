@@ -17,7 +17,6 @@ use crate::text;
 use crate::workspace::Repository;
 
 const PYTHON: &str = "python";
-const MAX_FILE_BYTES: u64 = 32 << 20;
 /// The files in which a git dependency is written down.
 const LOCKFILES: [&str; 7] = [
     "Cargo.lock",
@@ -46,7 +45,9 @@ impl ProjectView<'_> {
             {
                 None
             }
-            None => Some(text::read_file(&top.join(path), MAX_FILE_BYTES).unwrap_or_default()),
+            None => Some(
+                text::read_file(&top.join(path), Repository::MAX_TEXT_BYTES).unwrap_or_default(),
+            ),
         }
     }
 

@@ -53,6 +53,7 @@ impl Request<'_> {
             steps: Vec::new(),
             entrances: Vec::new(),
             synced: BTreeMap::new(),
+            synced_bytes: 0,
         };
         compiler.add(&root, ("", None), &Inherited::default())?;
         compiler.parameters.refuse_unused()?;

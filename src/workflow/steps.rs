@@ -27,6 +27,7 @@ pub struct Compiler<'a> {
     pub entrances: Vec<(String, usize)>,
     /// Files beside the workflow that the run starts with, by their paths in the working folder.
     pub synced: BTreeMap<String, PathBuf>,
+    pub synced_bytes: u64,
 }
 
 /// What a task hands down to its subtasks.
@@ -249,7 +250,7 @@ impl Compiler<'_> {
 
     /// Hidden files and links stay behind, as do those that git ignores there.
     fn sync(&mut self, name: &Text) -> Result<()> {
-        let (root, mut bytes) = (self.beside_workflow(name)?, 0);
+        let root = self.beside_workflow(name)?;
         let is_hidden = Path::new(&name.value)
             .iter()
             .any(|part| part != "." && part.as_encoded_bytes().starts_with(b"."));
@@ -264,17 +265,19 @@ impl Compiler<'_> {
         for entry in ignore::WalkBuilder::new(&root).build() {
             let entry = entry?;
             if entry.file_type().is_some_and(|kind| kind.is_file()) {
-                bytes += entry.metadata()?.len();
+                let below = Path::new(&name.value).join(entry.path().strip_prefix(&root)?);
+                let size = entry.metadata()?.len();
+                if self.synced.insert(below.display().to_string(), entry.into_path()).is_none() {
+                    self.synced_bytes += size;
+                }
                 ensure!(
-                    bytes <= MAX_SYNCED_BYTES,
+                    self.synced_bytes <= MAX_SYNCED_BYTES,
                     self.refuse(
                         name,
-                        &format!("{} is over 256 MiB", name.value),
+                        &format!("{} takes the synced files over 256 MiB", name.value),
                         "put it in the working folder yourself"
                     )
                 );
-                let below = Path::new(&name.value).join(entry.path().strip_prefix(&root)?);
-                self.synced.insert(below.display().to_string(), entry.into_path());
             }
         }
         Ok(())

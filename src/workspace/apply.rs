@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use anyhow::{Result, bail};
 use bstr::{BString, ByteSlice};
 
-use super::git::{complaint, fields};
+use super::branches::Merge;
+use super::git::fields;
 use super::scratch::Scratch;
 use super::{Change, FileStat, Repository, Store};
 use crate::guest::archive::as_path;
@@ -33,29 +34,10 @@ pub fn apply(
     let base = commit(&origin.tree, None)?;
     let their_tree = store.tree_of(result)?;
     let (mine, theirs) = (commit(&ours, Some(&base))?, commit(&their_tree, Some(&base))?);
-    let merge = git.attempt(
-        &[
-            "merge-tree",
-            "--write-tree",
-            "-z",
-            "--name-only",
-            "--no-messages",
-            mine.as_str(),
-            theirs.as_str(),
-        ],
-        b"",
-    )?;
-    let mut answer = fields(&merge.stdout).map(|field| field.to_str_lossy().into_owned());
-    let merged = match (merge.status.code(), answer.next()) {
-        (Some(0), Some(tree)) => Oid::try_from(tree)?,
-        (Some(1), Some(_)) => {
-            bail!(conflict("you and the agent both changed", &answer.collect::<Vec<_>>()))
-        }
-        _ => bail!(Problem::environment(
-            format!("git cannot merge: {}", complaint(&merge)),
-            "`apply` needs git 2.38 or later"
-        )),
-    };
+    let Merge { tree: merged, conflicts } = git.merge(&mine, &theirs)?;
+    if !conflicts.is_empty() {
+        bail!(conflict("you and the agent both changed", &conflicts));
+    }
 
     let (changes, index) = (git.changes(&ours, &merged)?, git.run(&["ls-files", "-t", "-z"])?);
     let hidden: HashSet<&[u8]> =

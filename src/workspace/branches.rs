@@ -9,11 +9,29 @@ use super::Repository;
 use super::git::{Git, complaint, fields, first_line};
 use super::repository::reference;
 use crate::journal::Oid;
+use crate::problem::Problem;
 
 pub struct Merge {
     /// With conflict markers, each labelled with the id of its side.
     pub tree: Oid,
     pub conflicts: Vec<String>,
+}
+
+impl Git {
+    pub(super) fn merge(&self, ours: &Oid, theirs: &Oid) -> Result<Merge> {
+        let how = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
+        let merge = self.attempt(&[&how[..], &[ours.as_str(), theirs.as_str()]].concat(), b"")?;
+        let mut answer = fields(&merge.stdout).map(|field| field.to_str_lossy().into_owned());
+        let (Some(code @ (0 | 1)), Some(tree)) = (merge.status.code(), answer.next()) else {
+            let message = format!("git cannot merge: {}", complaint(&merge));
+            bail!(Problem::environment(message, "merging needs git 2.38 or later"))
+        };
+        let mut conflicts: Vec<String> = answer.filter(|path| !path.is_empty()).collect();
+        if code == 1 && conflicts.is_empty() {
+            conflicts.push("a folder that one side has moved".into());
+        }
+        Ok(Merge { tree: tree.try_into()?, conflicts })
+    }
 }
 
 impl Repository {
@@ -96,19 +114,7 @@ impl Repository {
         if let Ok(cuts) = std::fs::read(self.top.join(shallow)) {
             fs_err::write(empty.path().join("shallow"), cuts)?;
         }
-        let how = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
-        let merge = git
-            .with("GIT_OBJECT_DIRECTORY", &self.objects)
-            .attempt(&[&how[..], &[ours.as_str(), theirs.as_str()]].concat(), b"")?;
-        let mut answer = fields(&merge.stdout).map(|field| field.to_str_lossy().into_owned());
-        let (Some(code @ (0 | 1)), Some(tree)) = (merge.status.code(), answer.next()) else {
-            bail!("git cannot merge: {}", complaint(&merge))
-        };
-        let mut conflicts: Vec<String> = answer.filter(|path| !path.is_empty()).collect();
-        if code == 1 && conflicts.is_empty() {
-            conflicts.push("a folder that one side has moved".into());
-        }
-        Ok(Merge { tree: tree.try_into()?, conflicts })
+        git.with("GIT_OBJECT_DIRECTORY", &self.objects).merge(ours, theirs)
     }
 
     /// The commit's tree, with one file as `other` has it or lacks it.

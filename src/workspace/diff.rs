@@ -5,7 +5,7 @@ use std::io::{BufRead, Read, Write};
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
 
-use super::git::{Git, fields};
+use super::git::{Git, fields, unquote};
 use super::memo;
 use crate::journal::Oid;
 use crate::journal::event::DiffStat;
@@ -194,12 +194,10 @@ impl Git {
                     b'+' | b'-' if !in_header => {
                         visit(PatchLine { path: &path, added: sign == b'+', text: rest })
                     }
-                    b'+' | b'-' if !rest.ends_with(b" /dev/null") => {
-                        path = rest[3..]
-                            .trim_end_with(|c| c == '\t')
-                            .trim_with(|c| c == '"')
-                            .to_str_lossy()
-                            .into_owned();
+                    b'+' | b'-' if rest[3..] != *b"/dev/null" => {
+                        // A tab follows a name that has a space.
+                        let name = rest[3..].strip_suffix(b"\t").unwrap_or(&rest[3..]);
+                        path = unquote(name).to_str_lossy().into_owned();
                     }
                     _ => {}
                 }

@@ -5,10 +5,11 @@ use std::io::{BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow};
 use bstr::ByteSlice;
+use regex::bytes::{Captures, Regex};
 
 use super::memo;
 use crate::journal::Oid;
@@ -287,4 +288,31 @@ pub fn quote(path: &[u8]) -> String {
         _ => format!("\\{byte:03o}"),
     };
     format!("\"{}\"", path.iter().map(escape).collect::<String>())
+}
+
+/// The path that git means, whether or not it has quoted it.
+pub fn unquote(written: &[u8]) -> Vec<u8> {
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\([0-3][0-7]{2}|.)").expect("valid"));
+    let Some(inner) = written.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")) else {
+        return written.to_vec();
+    };
+    let byte = |escape: &Captures| match escape[1] {
+        [one] => [b"abtnvfr".find_byte(one).map_or(one, |index| 7 + index as u8)],
+        ref octal => [octal.iter().fold(0, |byte: u8, digit| byte << 3 | digit & 7)],
+    };
+    ESCAPE.replace_all(inner, byte).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_path_reads_back() {
+        let every: Vec<u8> = (1..=255).collect();
+        assert_eq!(unquote(quote(&every).as_bytes()), every);
+        assert_eq!(unquote(r#""é\t\"\\n\r\a""#.as_bytes()), "é\t\"\\n\r\x07".as_bytes());
+        assert_eq!(unquote(br"plain\n"), br"plain\n");
+    }
 }

@@ -1,24 +1,25 @@
 //! What the setup command put into a volume: kept in place, kept out of the work, and watched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::git::join_fields;
 use super::mirror::FileRecord;
 use super::{Material, Mirror, Wear};
-use crate::guest::protocol::{Found, Stamp};
+use crate::guest::protocol::{Found, MAX_NEW_PATHS, Stamp};
 use crate::journal::Oid;
+use crate::problem::Problem;
 use crate::sandbox::Sandbox;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Installed {
     /// Files that git would call untracked. One becomes work only if the agent changes it.
     pub files: BTreeMap<BString, Stamp>,
-    pub empty_folders: Vec<BString>,
+    pub empty_folders: BTreeSet<BString>,
     /// Ignored paths in the workspace, and what the home folder holds.
     pub territory: Vec<BString>,
 }
@@ -39,13 +40,14 @@ impl Mirror {
         loop {
             self.describe(sandbox, None).await?;
             let (mut altered, mut is_complete) = (Vec::new(), true);
+            let known = self.installed.files.len();
             for difference in self.scan(sandbox).await?.differences {
                 match difference.found {
                     _ if self.files.contains_key(&difference.path) => altered.push(difference.path),
                     Found::File { stamp, .. } => {
                         _ = self.installed.files.insert(difference.path, stamp)
                     }
-                    Found::Litter => self.installed.empty_folders.push(difference.path),
+                    Found::Litter => _ = self.installed.empty_folders.insert(difference.path),
                     Found::TooMany => is_complete = false,
                     Found::Nothing | Found::Unreadable => {}
                 }
@@ -54,6 +56,14 @@ impl Mirror {
             if is_complete {
                 break;
             }
+            // Only files are left out of the next scan.
+            ensure!(
+                self.installed.files.len() > known,
+                Problem::environment(
+                    format!("setup made over {MAX_NEW_PATHS} empty folders"),
+                    "list them in .gitignore"
+                )
+            );
         }
         self.describe(sandbox, None).await?;
         self.installed.territory = sandbox.ignored().await?;

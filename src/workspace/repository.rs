@@ -28,6 +28,8 @@ pub struct Repository {
 }
 
 impl Repository {
+    pub const MAX_TEXT_BYTES: u64 = 32 << 20;
+
     pub fn containing(folder: &Path) -> Result<Self> {
         Self::find(Git::at(folder), folder)
     }
@@ -91,9 +93,14 @@ impl Repository {
         Ok(folder.canonicalize()?.strip_prefix(&self.top).unwrap_or(Path::new("")).to_owned())
     }
 
+    /// A file over [`Self::MAX_TEXT_BYTES`] reads as empty.
     pub fn text_at(&self, commit: &Oid, path: &Path) -> Option<String> {
-        let bytes =
-            self.git.run(&["cat-file", "blob", &format!("{commit}:{}", path.display())]).ok()?;
+        let name = format!("{commit}:{}", path.display());
+        let size: u64 = self.git.line(&["cat-file", "-s", &name]).ok()?.parse().ok()?;
+        if size > Self::MAX_TEXT_BYTES {
+            return Some(String::new());
+        }
+        let bytes = self.git.run(&["cat-file", "blob", &name]).ok()?;
         Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
@@ -215,22 +222,11 @@ impl Repository {
             return Ok(true);
         }
         let is_free = current.is_none() && self.ensure_branch_is_free(branch).is_ok();
-        let is_ours =
-            current.is_some() && current.as_ref() == previous && !self.is_checked_out(branch)?;
-        if !is_free && !is_ours {
+        if !is_free && (current.is_none() || current.as_ref() != previous) {
             return Ok(false);
         }
         self.fetch(store, commit)?;
-        let expected = current.as_ref().map_or("", Oid::as_str);
-        self.git.run(&[
-            "update-ref",
-            "-m",
-            "ralphbox",
-            &reference(branch),
-            commit.as_str(),
-            expected,
-        ])?;
-        Ok(true)
+        self.move_branch(branch, current.as_ref(), Some(commit))
     }
 
     /// Git checks every object on the way in, and that the history is whole.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
 
-use super::git::{Git, first_line, join_fields};
+use super::git::{Git, join_fields, quote};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
 use super::{Blob, Change, Includes, Repository, Store};
@@ -161,10 +161,12 @@ impl Snapshot<'_> {
     }
 
     fn with_extras(&self, git: &Git) -> Result<Oid> {
+        let line = |file: &PathBuf| quote(file.as_os_str().as_encoded_bytes()) + "\n";
+        let files: String = self.extras.values().map(line).collect();
+        let ids =
+            git.feed(&["hash-object", "-w", "--no-filters", "--stdin-paths"], files.as_bytes())?;
         let mut entries = Vec::new();
-        for (path, file) in self.extras {
-            let id =
-                first_line(&git.feed(&["hash-object", "-w", "--stdin"], &fs_err::read(file)?)?);
+        for ((path, file), id) in self.extras.iter().zip(ids.to_str()?.lines()) {
             let mode = if fs_err::metadata(file)?.mode() & 0o100 == 0 {
                 Mode::File
             } else {

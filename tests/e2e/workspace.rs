@@ -66,6 +66,7 @@ fn a_run_starts_from_the_checkout_without_ignored_files_secrets_or_other_branche
         ("local", "x"),
         (".env", "A=b"),
         ("token.txt", &token),
+        ("a \"quoted\"\tname\\", &token),
     ] {
         project.write(path, content);
     }
