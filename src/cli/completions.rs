@@ -1,5 +1,3 @@
-use std::io::Write;
-
 use anyhow::Result;
 
 /// Print the script that completes commands and flags in your shell
@@ -14,5 +12,5 @@ pub struct Args {
 pub fn execute(args: &Args, mut command: clap::Command) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "ralphbox", &mut script);
-    Ok(std::io::stdout().write_all(&script)?)
+    crate::view::print_bytes(&script)
 }

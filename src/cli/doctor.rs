@@ -25,12 +25,12 @@ pub async fn execute(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
         is_healthy &= tone != Tone::Bad;
         let fix = fix
             .map(|fix| Line::new(Tone::Strong, format!("{:16}hint: ", "")).and(Tone::Plain, fix));
-        view::print(
+        view::if_anyone_reads(view::print(
             &[Line::new(tone, format!("{word:6}")).and(Tone::Plain, format!("{topic:10}{text}"))]
                 .into_iter()
                 .chain(fix)
                 .collect::<Vec<_>>(),
-        )
+        ))
     };
     diagnose(&std::env::current_dir()?, &args.flags.layers(matches)?, report).await?;
     Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })

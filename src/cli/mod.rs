@@ -94,14 +94,7 @@ pub fn main() -> ExitCode {
     start_logging();
     match dispatch(&matches, &terminal) {
         Ok(code) => code,
-        // Whoever reads the output has seen enough.
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if view::is_reader_gone(&error) => ExitCode::SUCCESS,
         Err(error) => {
             terminal.error(&error);
             ExitCode::from(if is_bad_input(&error) { 2 } else { 1 })

@@ -8,12 +8,9 @@ use clap::{ArgMatches, Subcommand};
 use super::selection::{Flags, Subset, project_top};
 use crate::config::Keys;
 use crate::config::units::Positive;
-use crate::journal::Event;
 use crate::journal::event::Outcome;
 use crate::problem::Problem;
-use crate::queue::{
-    Ending, Entry, MergeMethod, News, Options, Queue, SourceName, TaskEvent, TaskHistory, Trail,
-};
+use crate::queue::{Ending, MergeMethod, News, Options, Queue, SourceName, Trail};
 use crate::run::Halt;
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
@@ -180,51 +177,12 @@ async fn preview(queue: &Queue, json: bool) -> Result<()> {
 }
 
 fn tell(news: News, json: bool, terminal: &Terminal) {
-    let about = |task: &str, tone, text: String| {
-        Line::new(Tone::Quiet, format!("[{task}] ")).and(tone, text)
-    };
-    if let News::Run { record, state, .. } = &news {
-        terminal.publish(record, state);
+    match &news {
+        News::Run { record, state, .. } => terminal.publish(record, state),
+        News::Trail(entry) if json => drop(view::print_json(entry)),
+        _ => {}
     }
-    let line = match news {
-        News::Note(text) => Line::plain(text),
-        News::Warning(text) => Line::labelled(Tone::Warning, "warning", text),
-        News::Run { task, record, state } => match &record.event {
-            Event::Judged(verdict) => {
-                let result = if verdict.passed.is_some() { "passed" } else { "did not pass" };
-                about(task, Tone::Plain, format!("iteration {} {result}", state.iterations()))
-            }
-            Event::Warning { text } => about(task, Tone::Warning, text.clone()),
-            Event::Waiting { .. } => about(task, Tone::Warning, state.activity()),
-            _ => return,
-        },
-        News::Trail(entry @ Entry { task, event, .. }) => {
-            if json {
-                let _ = view::print_json(entry);
-            }
-            let Some((tone, text)) = describe(event) else { return };
-            about(task, tone, text)
-        }
-    };
-    terminal.say(&[line]);
-}
-
-fn describe(event: &TaskEvent) -> Option<(Tone, String)> {
-    Some(match event {
-        TaskEvent::Named { title, .. } => (Tone::Strong, title.clone()),
-        TaskEvent::Claimed { round, branch, .. } => {
-            (Tone::Plain, format!("round {round}, for {branch}"))
-        }
-        TaskEvent::RunStarted { run, purpose, from } => {
-            (Tone::Plain, format!("run {run}: {purpose} from {}", from.short()))
-        }
-        TaskEvent::Filed { title } => (Tone::Plain, format!("filed a follow-up: {title}")),
-        TaskEvent::Settled { status, reason } => {
-            let tone = if status.is_success() { Tone::Good } else { Tone::Warning };
-            (tone, format!("{status}. {reason}"))
-        }
-        _ => return None,
-    })
+    terminal.say(view::queue_news(news).as_slice());
 }
 
 fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
@@ -248,41 +206,8 @@ fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
         let today = format!(": {} today", view::money(ledger.cost_today()));
         view::print(&[Line::new(Tone::Strong, &ledger.source).and(Tone::Plain, today)])?;
         for (id, history) in &ledger.tasks {
-            view::print(&trail_of(id, history, task.is_some()))?;
+            view::print(&view::task_trail(id, history, task.is_some()))?;
         }
     }
     Ok(())
-}
-
-fn trail_of(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
-    let heading =
-        Line::new(Tone::Strong, id).and(Tone::Plain, format!("  {}  {}", task.status, task.title));
-    let mut details = Vec::new();
-    for run in &task.runs {
-        let end = run.report.as_ref().map_or("not ended".into(), |report| {
-            let cost = report.metered.then(|| format!(", {}", view::money(run.spent.cost_usd)));
-            format!(
-                "{}, {}{}",
-                report.outcome,
-                text::count(report.iterations, "iteration"),
-                cost.unwrap_or_default()
-            )
-        });
-        details.push(format!("run {} ({}, round {}): {end}", run.run, run.purpose, run.round));
-        let flags = run.report.iter().flat_map(|report| &report.flags);
-        details.extend(
-            flags
-                .take(if in_full { usize::MAX } else { 3 })
-                .map(|flag| format!("  flagged: {flag}")),
-        );
-    }
-    let delivered = task.commit.as_ref().zip(task.branch.as_ref());
-    details
-        .extend(delivered.map(|(commit, branch)| format!("commit {} on {branch}", commit.short())));
-    details.extend(task.pull_request.iter().map(|url| format!("pull request {url}")));
-    details.extend(task.follow_ups.iter().map(|title| format!("follow-up: {title}")));
-    let is_plain = task.status.is_success() && !in_full;
-    details.extend((!is_plain && !task.reason.is_empty()).then(|| task.reason.clone()));
-    let details = details.iter().map(|detail| Line::plain(format!("  {detail}")));
-    [Line::default(), heading].into_iter().chain(details).collect()
 }

@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -22,7 +21,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
     let (page, name) = (view::report(&folder)?, args.output.display());
     if args.output.as_os_str() == "-" {
-        return Ok(std::io::stdout().write_all(page.as_bytes())?);
+        return view::print_bytes(page.as_bytes());
     }
     std::fs::write(&args.output, page).with_context(|| {
         Problem::input(format!("cannot write {name}"), "name a file in a folder that you can write")

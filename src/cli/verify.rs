@@ -79,13 +79,13 @@ pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> R
             format!("{}, of {all} on {}", text::list(&failed, 10), args.branch),
         ),
     };
-    if args.json {
+    view::if_anyone_reads(if args.json {
         terminal.say(&[verdict]);
         view::print_json(
             &serde_json::json!({"branch": args.branch, "verified": failed.is_empty(), "commits": commits}),
-        )?;
+        )
     } else {
-        view::print(&[verdict])?;
-    }
+        view::print(&[verdict])
+    })?;
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -54,6 +54,7 @@ impl Bench {
             self.ready = Some(sandbox);
         } else {
             tracing::debug!("a check changed what setup installed");
+            drop(sandbox);
             self = Self::new(self.workshop.clone(), self.mirror.commit()).await?;
         }
         self.rehearse().await?;

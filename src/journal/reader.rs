@@ -1,6 +1,6 @@
 //! Reads a journal, finished or still growing.
 
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -8,17 +8,14 @@ use bstr::ByteSlice;
 use serde::Deserialize;
 
 use super::event::{Event, FORMAT_VERSION, Record, Summary, Task};
-use super::{RunFolder, RunState};
+use super::{LineReader, RunFolder, RunState};
 use crate::problem::Problem;
 
 /// Enough for the last line of a finished run.
 const LAST_LINE_BYTES: u64 = 8 << 10;
 
 pub struct Reader {
-    file: BufReader<fs_err::File>,
-    /// The end of the last whole line.
-    pub(super) offset: u64,
-    lines: u64,
+    pub(super) lines: LineReader,
 }
 
 /// The part of the first line that listing and finding runs needs.
@@ -31,39 +28,21 @@ pub struct Heading {
 
 impl Reader {
     pub fn open(folder: &RunFolder) -> Result<Self> {
-        Ok(Self {
-            file: BufReader::new(fs_err::File::open(folder.journal())?),
-            offset: 0,
-            lines: 0,
-        })
+        Ok(Self { lines: LineReader::open(&folder.journal())? })
     }
 
     /// `None` at the end. A line that a crash tore, or that is still being written, is left unread.
     pub fn next_record(&mut self) -> Result<Option<Record>> {
-        let Some(line) = self.next_line()? else { return Ok(None) };
-        if self.lines == 1 {
+        let Some(line) = self.lines.next_line()? else { return Ok(None) };
+        if self.lines.number == 1 {
             refuse_newer_format(&line)?;
         }
         serde_json::from_slice(&line).map(Some).with_context(|| {
-            let message =
-                format!("{}:{} is damaged", self.file.get_ref().path().display(), self.lines);
             Problem::environment(
-                message,
+                format!("{} is damaged", self.lines.place()),
                 "delete that line and all after it, or use a newer ralphbox",
             )
         })
-    }
-
-    fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
-        let mut line = Vec::new();
-        self.file.read_until(b'\n', &mut line)?;
-        if !line.ends_with(b"\n") {
-            self.file.seek(SeekFrom::Start(self.offset))?;
-            return Ok(None);
-        }
-        self.offset += line.len() as u64;
-        self.lines += 1;
-        Ok(Some(line))
     }
 
     pub fn fold(&mut self) -> Result<RunState> {
@@ -76,7 +55,7 @@ impl Reader {
 
     pub fn heading(folder: &RunFolder) -> Result<Heading> {
         Ok(serde_json::from_slice(
-            &Self::open(folder)?.next_line()?.context("the journal is empty")?,
+            &Self::open(folder)?.lines.next_line()?.context("the journal is empty")?,
         )?)
     }
 

@@ -240,6 +240,11 @@ impl RunState {
         }
     }
 
+    /// A queue moves a run's commits to its task's branch, and removes the run's own.
+    pub fn lasting_landing(&self) -> Option<&Landing> {
+        self.landed.as_ref().filter(|_| self.start.queue_task.is_none())
+    }
+
     pub fn summary(&self, stop: &Stop) -> Summary {
         let spent = self.spent();
         let has_passed = stop.outcome == Outcome::Complete
@@ -250,8 +255,8 @@ impl RunState {
             outcome: stop.outcome,
             reason: stop.reason.clone(),
             iterations: self.iterations(),
-            branch: self.landed.as_ref().map(|landing| landing.branch.clone()),
-            commit: self.landed.as_ref().map(|landing| landing.commit.clone()),
+            branch: self.lasting_landing().map(|landing| landing.branch.clone()),
+            commit: self.lasting_landing().map(|landing| landing.commit.clone()),
             checked: has_passed || self.landed.as_ref().is_some_and(|landing| landing.checked),
             cost_usd: self.start.metered.then_some((spent.cost_usd * 1e6).round() / 1e6),
             tokens: spent.tokens,

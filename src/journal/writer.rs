@@ -1,6 +1,5 @@
 //! Appends to a journal, and keeps its fold current.
 
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +7,8 @@ use anyhow::{Context, Result};
 
 use super::clock::Pause;
 use super::event::{Event, Record, Start};
-use super::{Clock, Reader, RunFolder, RunState};
+use super::lines::to_line;
+use super::{Clock, LineWriter, Reader, RunFolder, RunState};
 use crate::problem::Problem;
 
 const MAX_WARNINGS: usize = 20;
@@ -24,8 +24,7 @@ pub struct Journal {
 }
 
 struct Inner {
-    file: std::fs::File,
-    length: u64,
+    file: LineWriter,
     state: RunState,
     observer: Observer,
 }
@@ -41,7 +40,8 @@ impl Journal {
         let record = stamp(Event::Started(Box::new(start)), Duration::ZERO);
         // A journal never exists without its first line.
         let draft = folder.journal().with_extension("new");
-        let lines = [&record].into_iter().chain(past).map(to_line).collect::<Result<Vec<_>>>()?;
+        let lines =
+            [&record].into_iter().chain(past).map(to_line).collect::<Result<Vec<_>, _>>()?;
         fs_err::write(&draft, lines.concat())?;
         fs_err::rename(draft, folder.journal())?;
         observer(&record, &RunState::new(&record)?);
@@ -51,7 +51,7 @@ impl Journal {
     /// For work that is not a run, and leaves no record.
     pub fn unstored(start: Start, observer: Observer) -> Result<Self> {
         let state = RunState::new(&stamp(Event::Started(Box::new(start)), Duration::ZERO))?;
-        Ok(Self::on(Inner { file: tempfile::tempfile()?, length: 0, state, observer }))
+        Ok(Self::on(Inner { file: LineWriter::temporary()?, state, observer }))
     }
 
     fn on(inner: Inner) -> Self {
@@ -67,26 +67,20 @@ impl Journal {
         let mut reader = Reader::open(folder)?;
         let state = reader.fold()?;
         let file = fs_err::OpenOptions::new().write(true).open(folder.journal())?;
-        // Drops a torn last line.
-        file.set_len(reader.offset)?;
-        Ok(Self::on(Inner { file: file.into_file(), length: reader.offset, state, observer }))
+        Ok(Self::on(Inner { file: reader.lines.continue_in(file.into_file())?, state, observer }))
     }
 
     pub fn record(&self, event: Event) -> Result<()> {
         let mut inner = self.lock();
-        let Inner { file, length, state, observer } = &mut *inner;
+        let Inner { file, state, observer } = &mut *inner;
         let record = stamp(event, self.clock.now());
-        let line = to_line(&record)?;
-        if let Err(error) = file.write_all_at(&line, *length) {
-            let _ = file.set_len(*length);
-            return Err(error)
-                .context(Problem::environment("cannot write the journal", "free some disk space"));
-        }
-        *length += line.len() as u64;
+        file.append(&record).with_context(|| {
+            Problem::environment("cannot write the journal", "free some disk space")
+        })?;
         state.apply(&record);
         observer(&record, state);
         if matches!(record.event, Event::Ended(_)) {
-            file.sync_data()?;
+            file.sync()?;
         }
         Ok(())
     }
@@ -147,10 +141,4 @@ impl Journal {
 fn stamp(event: Event, active: Duration) -> Record {
     let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     Record { at, active_ms: active.as_millis() as u64, event }
-}
-
-fn to_line(record: &Record) -> Result<Vec<u8>> {
-    let mut line = serde_json::to_vec(record)?;
-    line.push(b'\n');
-    Ok(line)
 }

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::Options;
 use crate::config::Policy;
-use crate::config::layers::Layer;
+use crate::config::layers::{Layer, Stack};
+use crate::config::until::Until;
+use crate::journal::Oid;
 use crate::run::{Draft, Plan};
 
 const POLICY: &str = "untrusted";
@@ -16,18 +18,21 @@ pub fn layer(values: Value) -> Layer {
 }
 
 impl Options {
+    pub(super) fn plan(&self, task: Value) -> Result<Plan> {
+        self.plan_above(None, task)
+    }
+
+    /// `trusted` is the last commit that has no agent's work, if the run starts from a later one.
+    ///
     /// A settings file is written for `run` and its one prompt. So of a policy and of stop
     /// conditions, only what the queue's own command says is taken as it is.
-    pub(super) fn plan(&self, task: Value) -> Result<Plan> {
+    pub(super) fn plan_above(&self, trusted: Option<Oid>, task: Value) -> Result<Plan> {
         let is_given = |key| self.arguments.iter().any(|layer| layer.values.contains_key(key));
-        let mut own =
-            json!({"branch": null, "apply": false, "commit-every": null, "no-git": false});
-        if !is_given("until") {
-            own["until"] = json!(["promise"]);
-        }
-        let mut plan =
-            Draft::new(&self.here, &[&self.arguments[..], &[layer(own), layer(task)]].concat())?
-                .for_task(false)?;
+        let own = json!({"branch": null, "apply": false, "commit-every": null, "no-git": false, "until": self.until()?});
+        let mut draft =
+            Draft::new(&self.here, &[&self.arguments[..], &[layer(own), layer(task)]].concat())?;
+        draft.setup_from = trusted;
+        let mut plan = draft.for_task(false)?;
         if !is_given("policy") {
             tighten(&mut plan.policy, Policy::load(POLICY, &|_| Ok(()))?);
             if plan.settings().policy == "standard" {
@@ -35,6 +40,19 @@ impl Options {
             }
         }
         Ok(plan)
+    }
+
+    /// Files that are done already say nothing of a new task, so the agent always has its say.
+    fn until(&self) -> Result<Vec<Until>> {
+        let mut given = Stack::default();
+        self.arguments.iter().try_for_each(|layer| given.push(layer))?;
+        let needs_promise = given.settings.until.is_empty() || given.settings.files_suffice();
+        Ok(given
+            .settings
+            .until
+            .into_iter()
+            .chain(needs_promise.then_some(Until::Promise))
+            .collect())
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::journal::event::{Outcome, Stop};
+use crate::journal::purpose::Check;
 use crate::journal::{Event, Reader, RunFolder, RunState};
 use crate::text;
 
@@ -17,7 +18,7 @@ pub struct Report {
     pub reason: String,
     pub iterations: u32,
     pub metered: bool,
-    /// The commands that its result passed on a clean copy.
+    /// The checks that its result passed on a clean copy.
     pub checks: Vec<String>,
     pub flags: Vec<String>,
     /// The agent's last words.
@@ -42,8 +43,8 @@ impl Report {
             .chain(refusals)
             .chain(state.refused_at_model_door.iter().map(|what| format!("refused {what}")))
             .chain(state.refused_hosts.iter().map(|(to, why)| format!("refused {to}: {why}")));
-        let checks =
-            state.start.settings.check.iter().filter(|_| stop.outcome == Outcome::Complete);
+        let checks = Check::of_run(&state.start.settings);
+        let checks = checks.iter().filter(|_| stop.outcome == Outcome::Complete);
         let message = state.recent_messages.back().map_or("", String::as_str).lines();
         let message =
             message.filter(|line| !line.contains("<promise>") && !line.contains("<blocked>"));
@@ -52,7 +53,7 @@ impl Report {
             reason: stop.reason.clone(),
             iterations: state.iterations(),
             metered: state.start.metered,
-            checks: checks.map(ToString::to_string).collect(),
+            checks: checks.map(Check::title).collect(),
             flags: flags.map(|flag| text::clip(&text::defuse_line(&flag), 300)).collect(),
             message: text::clip(message.collect::<Vec<_>>().join("\n").trim(), MAX_MESSAGE_CHARS),
         })

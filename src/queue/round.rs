@@ -14,8 +14,10 @@ use super::runner::Order;
 use super::task::{Comment, Proposal, Status, Task};
 use super::wording::{self, PROPOSALS_FILE, Stamp};
 use crate::config::Settings;
+use crate::config::until::Until;
 use crate::journal::event::{Outcome, Stop};
-use crate::journal::{Oid, RunFolder, RunId};
+use crate::journal::purpose::Check;
+use crate::journal::{Oid, RunFolder};
 use crate::{run, text};
 
 /// A base that moves faster than the checks run must not hold the work back for ever.
@@ -151,17 +153,20 @@ impl Round<'_> {
             )
         };
         let history = trail.history(&self.task.id);
-        let mut tip = match (history.checked, head) {
-            (Some(checked), _) if repository.has_commit(&checked)? => checked,
-            (_, Some(head)) if is_ours(&head)? => head,
-            _ if self.is_worth_keeping(history.undelivered.as_ref(), &base)? => {
-                self.work(history.undelivered.expect("it is kept"), &base).await?
-            }
-            (_, Some(head)) if !destination.contains(&base, &head)? => {
-                self.work(head, &base).await?
-            }
-            _ => self.work(base.clone(), &base).await?,
-        };
+        let mut tip =
+            match (history.checked, head) {
+                (Some(checked), _) if repository.has_commit(&checked)? => {
+                    if self.is_behind().await? { self.work(checked, &base).await? } else { checked }
+                }
+                (_, Some(head)) if is_ours(&head)? => head,
+                _ if self.is_worth_keeping(history.undelivered.as_ref(), &base)? => {
+                    self.work(history.undelivered.expect("it is kept"), &base).await?
+                }
+                (_, Some(head)) if !destination.contains(&base, &head)? => {
+                    self.work(head, &base).await?
+                }
+                _ => self.work(base.clone(), &base).await?,
+            };
         tip = self.take_out_proposals(&tip, &base).await?.unwrap_or(tip);
         for _ in 0..MAX_MERGES {
             let (base, head) =
@@ -187,26 +192,36 @@ impl Round<'_> {
             && !self.queue.destination.contains(base, commit)?)
     }
 
-    /// A comment or an edit that comes during the last iteration gets a run of its own. In a
-    /// folder, any edit brings another round.
+    /// A comment or an edit that comes during the last iteration gets a run of its own.
     async fn work(&self, mut tip: Oid, base: &Oid) -> Result<Oid> {
         for _ in 0..MAX_CATCH_UPS {
-            let run;
-            (run, tip) = self.work_once(tip, base).await?;
-            if self.queue.destination.host.is_none() || self.has_seen_the_latest(run).await? {
+            tip = self.work_once(tip, base).await?;
+            if !self.is_behind().await? {
                 break;
             }
         }
         Ok(tip)
     }
 
-    async fn has_seen_the_latest(&self, run: RunId) -> Result<bool> {
+    /// Whether the round's checked work is from before the task's latest text. In a folder, any
+    /// edit brings another round.
+    async fn is_behind(&self) -> Result<bool> {
+        let history = self.queue.trail.history(&self.task.id);
+        let is_open = self.queue.destination.host.is_some() && history.undelivered.is_some();
+        let Some(last) =
+            history.runs_of_round().last().filter(|run| is_open && run.purpose == Purpose::Work)
+        else {
+            return Ok(false);
+        };
+        let folder = RunFolder::of(last.run.clone())?;
+        if last.commit.is_none() || !folder.has_started() {
+            return Ok(last.commit.is_none());
+        }
         self.admit_edits(&self.current_task().await?).await?;
-        let file = self.write_prompt("").await?;
-        run::was_last_given(&RunFolder::of(run)?, &file, &self.settings)
+        Ok(!run::was_last_given(&folder, &self.write_prompt("").await?, &self.settings)?)
     }
 
-    async fn work_once(&self, from: Oid, base: &Oid) -> Result<(RunId, Oid)> {
+    async fn work_once(&self, from: Oid, base: &Oid) -> Result<Oid> {
         let repository = &self.queue.repository;
         let order =
             Order { purpose: Purpose::Work, from, base, note: String::new(), settings: json!({}) };
@@ -218,7 +233,7 @@ impl Round<'_> {
             tip = repository.commit_like(&commit, &tree, &[tip], &message)?;
         }
         self.record(TaskEvent::Checked { commit: tip.clone() })?;
-        Ok((ran.run, tip))
+        Ok(tip)
     }
 
     async fn merge(&self, tip: &Oid, (name, other): (&str, &Oid), base: &Oid) -> Result<Oid> {
@@ -239,10 +254,17 @@ impl Round<'_> {
                 format!("! git grep -nE '^(<{{7,}} {}|>{{7,}} {})'", tip.short(), other.short());
             let checks = self.settings.check.iter().map(ToString::to_string).chain([markers]);
             // Some conflicts leave no marker, so passing checks are not enough.
-            settings = json!({"check": checks.collect::<Vec<_>>(), "until": ["promise"]});
+            settings =
+                json!({"check": checks.collect::<Vec<_>>(), "until": self.until(Until::Promise)});
         }
         let parents = [tip.clone(), other.clone()];
         self.recheck(&format!("Merge {name}"), (merge.tree, &parents), base, (note, settings)).await
+    }
+
+    /// The features' scenarios are a check, so that condition stays whatever else ends a run.
+    fn until(&self, condition: Until) -> Vec<Until> {
+        let features = self.settings.until.iter().filter(|until| matches!(until, Until::Bdd(_)));
+        features.cloned().chain([condition]).collect()
     }
 
     /// The file is for the queue, and is no part of the work.
@@ -282,8 +304,8 @@ impl Round<'_> {
     ) -> Result<Oid> {
         let (repository, like) = (&self.queue.repository, &parents[0]);
         let (mut message, mut run) = (format!("{subject}\n\n"), None);
-        if settings["until"].is_null() && !self.settings.check.is_empty() {
-            settings["until"] = json!(["checks"]);
+        if settings["until"].is_null() && !Check::of_run(&self.settings).is_empty() {
+            settings["until"] = json!(self.until(Until::Checks));
         }
         if !settings["until"].is_null() {
             let from = repository.commit_like(like, &tree, parents, &message)?;

@@ -16,8 +16,8 @@ use super::wording;
 use crate::config::Keys;
 use crate::config::layers::as_map;
 use crate::config::units::Span;
-use crate::journal::event::{Outcome, Stop};
-use crate::journal::{Event, Observer, Oid, Reader, RunFolder, RunId, RunState};
+use crate::journal::event::{Landing, Outcome, Stop};
+use crate::journal::{Event, Observer, Oid, RunFolder, RunId, RunState};
 use crate::run::{Finished, Halt, Launcher, Plan};
 use crate::text::secrets::digest;
 use crate::workspace::Store;
@@ -57,9 +57,10 @@ impl Round<'_> {
         let plan_from = |from: &Oid| {
             let mut settings = order.settings.clone();
             (settings["prompt-file"], settings["from"]) = (json!(file), json!(from));
-            let mut plan = queue.options.plan(settings)?;
             let trusted = queue.destination.merge_base(from, order.base)?;
-            plan.setup_from = Some(trusted).filter(|trusted| trusted != from);
+            let mut plan = queue
+                .options
+                .plan_above(Some(trusted).filter(|trusted| trusted != from), settings)?;
             plan.queue_task = Some(self.task.id.clone());
             anyhow::Ok(plan)
         };
@@ -141,7 +142,8 @@ impl Round<'_> {
         Ok(is_alike.then_some((run, state)))
     }
 
-    /// Money and tokens count over all of a task's runs. Iterations and time begin anew each round.
+    /// Money and tokens count over all of a task's runs. Iterations and time begin anew with each
+    /// run, and when a later round resumes one.
     fn limits(
         &self,
         plan: &Plan,
@@ -258,10 +260,10 @@ impl Round<'_> {
 
     /// A run lands on a branch of its own, which keeps its work safe until the task's branch has it.
     pub fn drop_branch_of(&self, run: &RunId) -> Result<()> {
-        if let Ok(summary) = Reader::summary(&RunFolder::of(run.clone())?)
-            && let Some(branch) = summary.branch
+        if let Ok((state, _)) = RunState::read(&RunFolder::of(run.clone())?)
+            && let Some(Landing { branch, commit, .. }) = state.landed
         {
-            self.queue.repository.move_branch(&branch, summary.commit.as_ref(), None)?;
+            self.queue.repository.move_branch(&branch, Some(&commit), None)?;
         }
         Ok(())
     }

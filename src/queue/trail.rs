@@ -1,16 +1,17 @@
 //! A queue's folder in the state directory: its lock, and its append-only audit trail.
 
 use std::fs::{DirBuilder, File};
-use std::io::{BufRead, BufReader};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
+use bstr::ByteSlice;
 
 use super::ledger::{Entry, FORMAT_VERSION, Ledger, TaskEvent, TaskHistory, now};
 use super::{Listener, News};
 use crate::config::dirs;
+use crate::journal::{LineReader, LineWriter};
 use crate::problem::Problem;
 use crate::text::secrets::digest;
 
@@ -24,8 +25,7 @@ pub struct Trail {
 
 struct Inner {
     /// Holds the lock, which the kernel releases on a crash. A dry run has none.
-    file: Option<File>,
-    length: u64,
+    file: Option<LineWriter>,
     ledger: Ledger,
 }
 
@@ -38,7 +38,12 @@ impl Trail {
     /// The trails of the queues that have run in this checkout.
     pub fn all_of(top: &Path) -> Result<Vec<Ledger>> {
         let folders = std::fs::read_dir(dirs::state()?.join("queues")).into_iter().flatten();
-        let ledgers = folders.flatten().map(|folder| Ok(fold(&folder.path())?.0));
+        // Another repository's trail is not parsed, so damage to it does no harm here.
+        let name = serde_json::to_vec(top)?;
+        let names_top =
+            |file: &PathBuf| std::fs::read(file).is_ok_and(|all| all.contains_str(&name));
+        let files = folders.flatten().map(|folder| folder.path().join(FILE)).filter(names_top);
+        let ledgers = files.map(|file| fold(&mut LineReader::open(&file)?));
         let mut ledgers = ledgers.collect::<Result<Vec<_>>>()?;
         ledgers.retain(|ledger| ledger.repositories.contains(top));
         ledgers.sort_by(|a, b| a.source.cmp(&b.source));
@@ -46,8 +51,10 @@ impl Trail {
     }
 
     pub(super) fn read_only(folder: PathBuf, listener: Listener) -> Result<Self> {
-        let (ledger, length) = fold(&folder)?;
-        Ok(Self { folder, inner: Mutex::new(Inner { file: None, length, ledger }), listener })
+        let file = folder.join(FILE);
+        let ledger =
+            if file.exists() { fold(&mut LineReader::open(&file)?)? } else { Ledger::default() };
+        Ok(Self { folder, inner: Mutex::new(Inner { file: None, ledger }), listener })
     }
 
     pub(super) fn open(
@@ -71,10 +78,10 @@ impl Trail {
             )),
             other => other.context("cannot lock the queue")?,
         }
-        let trail = Self::read_only(folder, listener)?;
-        // Drops a torn last line.
-        file.set_len(trail.lock().length)?;
-        trail.lock().file = Some(file);
+        let mut lines = LineReader::open(&folder.join(FILE))?;
+        let ledger = fold(&mut lines)?;
+        let inner = Mutex::new(Inner { file: Some(lines.continue_in(file)?), ledger });
+        let trail = Self { folder, inner, listener };
         if !trail.read(|ledger| ledger.repositories.contains(top)) {
             let (source, repository) = (source.to_owned(), top.to_owned());
             trail.record("", TaskEvent::Opened { version: FORMAT_VERSION, source, repository })?;
@@ -85,15 +92,10 @@ impl Trail {
     pub(super) fn record(&self, task: &str, event: TaskEvent) -> Result<()> {
         let mut inner = self.lock();
         let entry = Entry { at: now(), task: task.to_owned(), event };
-        let line = serde_json::to_string(&entry)? + "\n";
-        let file = inner.file.as_ref().context("a dry run records nothing")?;
-        if let Err(error) = file.write_all_at(line.as_bytes(), inner.length) {
-            let _ = file.set_len(inner.length);
-            let problem =
-                Problem::environment("cannot write the audit trail", "free some disk space");
-            return Err(error).context(problem);
-        }
-        inner.length += line.len() as u64;
+        let file = inner.file.as_mut().context("a dry run records nothing")?;
+        file.append(&entry).with_context(|| {
+            Problem::environment("cannot write the audit trail", "free some disk space")
+        })?;
         inner.ledger.apply(&entry);
         (self.listener)(News::Trail(&entry));
         Ok(())
@@ -121,29 +123,18 @@ impl Trail {
     }
 }
 
-/// Also returns where the last whole line ends.
-fn fold(folder: &Path) -> Result<(Ledger, u64)> {
-    let (path, mut ledger, mut length) = (folder.join(FILE), Ledger::default(), 0);
-    if !path.exists() {
-        return Ok((ledger, length));
-    }
-    let (mut file, mut line) = (BufReader::new(fs_err::File::open(&path)?), Vec::new());
-    for number in 1.. {
-        line.clear();
-        file.read_until(b'\n', &mut line)?;
-        if !line.ends_with(b"\n") {
-            break;
-        }
+fn fold(lines: &mut LineReader) -> Result<Ledger> {
+    let mut ledger = Ledger::default();
+    while let Some(line) = lines.next_line()? {
         let entry: Entry = serde_json::from_slice(&line).with_context(|| {
-            let message = format!("{}:{number} is damaged", path.display());
+            let message = format!("{} is damaged", lines.place());
             Problem::environment(message, "delete that line, or use a newer ralphbox")
         })?;
         if let TaskEvent::Opened { version, .. } = entry.event {
-            let message = format!("{} has format {version}", path.display());
+            let message = format!("{} has format {version}", lines.place());
             ensure!(version <= FORMAT_VERSION, Problem::input(message, "use a newer ralphbox"));
         }
         ledger.apply(&entry);
-        length += line.len() as u64;
     }
-    Ok((ledger, length))
+    Ok(ledger)
 }

@@ -14,6 +14,7 @@ use crate::config::Policy;
 use crate::config::layers::{Layer, Stack};
 use crate::config::paths::resolve;
 use crate::config::until::{PLAN_FILE, REQUIREMENTS_FILE, Until};
+use crate::journal::Oid;
 use crate::journal::purpose::Purpose;
 use crate::problem::Problem;
 use crate::workspace::Repository;
@@ -25,6 +26,8 @@ pub struct Draft {
     pub here: PathBuf,
     pub repository: Repository,
     pub stack: Stack,
+    /// See [`Plan::setup_from`].
+    pub setup_from: Option<Oid>,
     /// Why there is no repository, if the user has not said that none is needed.
     no_repository: Option<anyhow::Error>,
 }
@@ -40,7 +43,7 @@ impl Draft {
             },
         };
         let stack = Sources::find(Some(&repository.top), here)?.stack(arguments)?;
-        Ok(Self { here: here.to_owned(), repository, stack, no_repository })
+        Ok(Self { here: here.to_owned(), repository, stack, setup_from: None, no_repository })
     }
 
     pub fn choose(&mut self, key: &str, value: impl serde::Serialize, origin: &str) -> Result<()> {
@@ -175,7 +178,7 @@ impl Draft {
     }
 
     pub(super) fn finish_unchecked(self, task: TaskText, purpose: Purpose) -> Result<Plan> {
-        let Self { here, repository, mut stack, .. } = self;
+        let Self { here, repository, mut stack, setup_from, .. } = self;
         // The run's folder keeps the text, which can be long.
         stack.settings.prompt = None;
         stack.settings.no_git = !repository.has_branches();
@@ -184,7 +187,8 @@ impl Draft {
             stack.settings.from.as_deref().map(|name| repository.commit_named(name)).transpose()?;
         let (folder, mut policy) =
             (repository.folder_of(&here)?, Policy::effective(&stack.settings)?);
-        let project = ProjectView { repository: &repository, folder: &folder, from: from.as_ref() };
+        let trusted = setup_from.as_ref().or(from.as_ref());
+        let project = ProjectView { repository: &repository, folder: &folder, from: trusted };
         let guess = guess(&mut stack, &policy, &project)?;
         policy.allow_fetching(&git_dependencies(&project));
         validate(&stack.settings, &purpose)?;
@@ -209,7 +213,7 @@ impl Draft {
             task,
             purpose,
             from,
-            setup_from: None,
+            setup_from,
             guess,
             extras,
             known_images,

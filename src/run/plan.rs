@@ -28,7 +28,8 @@ pub struct Plan {
     pub task: TaskText,
     pub purpose: Purpose,
     pub from: Option<Oid>,
-    /// The commit that setup runs on, where `from` holds an earlier agent's work.
+    /// Where `from` holds an earlier agent's work, the commit that setup runs on, and that the
+    /// toolchain and its check are guessed from.
     pub setup_from: Option<Oid>,
     pub guess: Guess,
     /// Files from elsewhere that the run starts with, by their paths from the repository's top.

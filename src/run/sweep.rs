@@ -60,7 +60,14 @@ fn is_litter(folder: &RunFolder) -> impl Fn(&Object) -> bool + use<> {
     let keep_all = matches!(state, Some(Err(_)));
     let unfinished = state.and_then(Result::ok).filter(|state| {
         let has_work = state.iterations() > 0 || state.work != state.start.origin.commit;
-        has_work && state.ended.as_ref().is_none_or(|stop| stop.outcome != Outcome::Complete)
+        let is_collected = state.current.as_ref().is_none_or(|last| last.collection.is_some());
+        // A queue may never come back to a run, and can rebuild it from the store if it does.
+        let is_set_aside = state.start.queue_task.is_some() && is_collected;
+        has_work
+            && state
+                .ended
+                .as_ref()
+                .is_none_or(|stop| stop.outcome != Outcome::Complete && !is_set_aside)
     });
     let kept = unfinished
         .and_then(|state| state.workspace_site)

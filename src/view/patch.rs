@@ -6,15 +6,15 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use bstr::io::BufReadExt;
 
+use super::stdout::written;
 use super::{Line, Tone, print};
 use crate::journal::Oid;
 use crate::workspace::Store;
 
 pub fn print_patch(store: &Store, from: &Oid, to: &Oid) -> Result<()> {
     if !io::stdout().is_terminal() {
-        return store.patch(from, to, true, |patch| {
-            Ok(io::copy(patch, &mut io::stdout().lock()).map(drop)?)
-        });
+        return store
+            .patch(from, to, true, |patch| written(io::copy(patch, &mut io::stdout().lock())));
     }
     store.patch(from, to, false, |patch| {
         patch.byte_lines().try_for_each(|line| print(&[patch_line(&line?.to_str_lossy())]))

@@ -22,13 +22,17 @@ pub fn diff_stat(stat: DiffStat) -> String {
     format!("{}, +{} -{}", text::count(stat.files, "file"), stat.added, stat.removed)
 }
 
-pub fn summarize(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Line>> {
-    let tone = match stop.outcome {
+pub(super) fn tone_of(outcome: Outcome) -> Tone {
+    match outcome {
         Outcome::Complete => Tone::Good,
         Outcome::Running => Tone::Strong,
         Outcome::Error => Tone::Bad,
         _ => Tone::Warning,
-    };
+    }
+}
+
+pub fn summarize(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Line>> {
+    let tone = tone_of(stop.outcome);
     let mut lines = vec![Line::labelled(tone, &stop.outcome.to_string(), &stop.reason)];
     lines.extend(stop.hint.iter().map(|hint| Line::labelled(Tone::Strong, "hint", hint)));
     for (label, items) in rows(state, stop, store)? {
@@ -107,8 +111,7 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
             diff_stat(FileStat::total(&store.file_stats(origin, &state.tip)?))
         );
         items.push(match &state.landed {
-            // The queue moves the commits to the task's branch, and removes the run's own.
-            Some(landing) if landing.commit == state.tip && state.start.queue_task.is_some() => {
+            Some(_) if state.lasting_landing().is_none() => {
                 format!("{work}, for the queue to deliver")
             }
             Some(landing) if landing.commit == state.tip => {

@@ -1,10 +1,9 @@
-//! Progress on standard error, and data on standard output.
+//! Progress on standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::github::{self, Groups};
@@ -13,7 +12,7 @@ use crate::config::units::Span;
 use crate::journal::{Event, Observer, Record, RunState};
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
-use crate::text::{defuse_json, defuse_line};
+use crate::text::defuse_line;
 
 /// On a terminal, the last line is a status line. In a pipe there is none.
 #[derive(Clone, Default)]
@@ -128,26 +127,4 @@ impl Terminal {
                 .collect::<Vec<_>>(),
         );
     }
-}
-
-pub fn print(lines: &[Line]) -> Result<()> {
-    let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
-    Ok(anstream::stdout().write_all(text.as_bytes())?)
-}
-
-pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", defuse_json(&serde_json::to_string(value)?))?)
-}
-
-/// The first row is the heading.
-pub fn print_table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |(index, row): (usize, &[String; N])| {
-        let cells: Vec<String> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        Line::new(if index == 0 { Tone::Strong } else { Tone::Plain }, cells.join("  ").trim_end())
-    };
-    print(&rows.iter().enumerate().map(line).collect::<Vec<_>>())
 }

@@ -31,6 +31,14 @@ fn each_commit_is_judged_again_and_trailers_count_for_nothing() {
         (&json!(false), json!([true, true, false, false]))
     );
 
+    // `true` has closed the pipe long before the verdict.
+    let unread = format!(
+        "('{}' verify result --check false || echo $? >../code) | true",
+        env!("CARGO_BIN_EXE_ralphbox")
+    );
+    project.sh(&unread);
+    assert_eq!(project.read("../code"), "1\n");
+
     project.git("merge -q result");
     project.ralphbox(&["verify", "main"]).exits(0).says("2 commits");
     project.ralphbox(&["verify", "main~2"]).refuses(2, "no commits of a run");

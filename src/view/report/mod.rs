@@ -157,7 +157,7 @@ fn facts(state: &RunState, began: &str) -> Value {
         "policy": settings.policy,
         "checks": checks.iter().map(|check| check.title()).collect::<Vec<_>>(),
         "origin": start.origin.commit,
-        "landed": state.landed.as_ref().filter(|_| state.start.queue_task.is_none()),
+        "landed": state.lasting_landing(),
         "iterations": state.iterations(),
         "max_iterations": settings.max_iterations,
         "active_ms": milliseconds(state.active),

@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use super::runs::Watched;
 use crate::journal::Oid;
-use crate::journal::event::{CheckRun, Outcome};
+use crate::journal::event::CheckRun;
 use crate::view::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
 use crate::view::diff::{Diff, Kind};
+use crate::view::summary::tone_of;
 use crate::view::timeline::{Refused, time};
 use crate::view::{Line, diff_stat, money, summarize};
 use crate::workspace::FileStat;
@@ -14,21 +15,12 @@ use crate::workspace::FileStat;
 const MAX_DIFF_BYTES: usize = 16 << 20;
 const MAX_LISTED_FILES: usize = 1000;
 
-fn tone(outcome: Outcome) -> Tone {
-    match outcome {
-        Outcome::Running => Strong,
-        Outcome::Complete => Good,
-        Outcome::Error => Bad,
-        _ => Warning,
-    }
-}
-
 /// A run in the list of several.
 pub fn listed(run: &Watched) -> Line {
     let (state, outcome) = (&run.state, run.stop.outcome);
     let spend = if state.start.metered { money(state.settled.cost_usd) } else { "-".into() };
     Line::new(Quiet, format!("{} ", run.folder.id))
-        .and(tone(outcome), format!("{:11}", outcome.to_string()))
+        .and(tone_of(outcome), format!("{:11}", outcome.to_string()))
         .and(Plain, format!(" {:>3} {spend:>7}  {}", state.iterations(), state.start.task.title))
 }
 
@@ -37,7 +29,7 @@ pub fn phase(run: &Watched) -> Line {
     if run.is_running() && run.folder.stop_request().exists() {
         return Line::labelled(Warning, "stopping", "it is saving its work");
     }
-    Line::labelled(tone(outcome), &outcome.to_string(), &run.stop.reason)
+    Line::labelled(tone_of(outcome), &outcome.to_string(), &run.stop.reason)
 }
 
 /// The latest iterations' marks, in at most `room` columns.

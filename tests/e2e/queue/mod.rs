@@ -7,6 +7,7 @@ mod folder;
 mod github;
 mod github_api;
 mod parallel;
+mod rounds;
 mod services;
 mod start;
 mod stored;

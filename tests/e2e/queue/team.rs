@@ -40,11 +40,16 @@ impl Team {
 
     /// The check is `true` unless one is given.
     pub fn spawn(&self, source: &str, more: &[&str]) -> Running {
+        let check: &[&str] = if more.contains(&"--check") { &[] } else { &["--check", "true"] };
+        self.spawn_unchecked(source, &[check, more].concat())
+    }
+
+    /// With no `--check`.
+    pub fn spawn_unchecked(&self, source: &str, more: &[&str]) -> Running {
         let agent = format!("{AGENT}; {DONE}");
         let queue =
             ["queue", "run", "--source", source, "--image", TOOLS, "--agent-command", &agent];
-        let check: &[&str] = if more.contains(&"--check") { &[] } else { &["--check", "true"] };
-        self.project.spawn(&[&queue[..], &["--memory", "256m"], check, more].concat())
+        self.project.spawn(&[&queue[..], &["--memory", "256m"], more].concat())
     }
 
     pub fn once(&self, source: &str, more: &[&str]) -> Ran {

@@ -1,0 +1,76 @@
+//! A file of JSON lines that is only ever appended to, and whose last line a crash may have torn.
+
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde::Serialize;
+
+pub struct LineReader {
+    file: BufReader<fs_err::File>,
+    /// The end of the last whole line.
+    offset: u64,
+    /// That line's number, from 1.
+    pub number: u64,
+}
+
+impl LineReader {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { file: BufReader::new(fs_err::File::open(path)?), offset: 0, number: 0 })
+    }
+
+    /// `None` at the end. A line that is torn, or is still being written, is left unread.
+    pub fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        self.file.read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            self.file.seek(SeekFrom::Start(self.offset))?;
+            return Ok(None);
+        }
+        self.offset += line.len() as u64;
+        self.number += 1;
+        Ok(Some(line))
+    }
+
+    /// `FILE:LINE` of the line that was read last.
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file.get_ref().path().display(), self.number)
+    }
+
+    /// Goes on after that line, and drops whatever follows it. `file` is the same one, writable.
+    pub fn continue_in(&self, file: std::fs::File) -> io::Result<LineWriter> {
+        file.set_len(self.offset)?;
+        Ok(LineWriter { file, length: self.offset })
+    }
+}
+
+pub struct LineWriter {
+    file: std::fs::File,
+    length: u64,
+}
+
+impl LineWriter {
+    pub fn temporary() -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile()?, length: 0 })
+    }
+
+    /// Writes the whole line, or none of it.
+    pub fn append(&mut self, value: &impl Serialize) -> io::Result<()> {
+        let line = to_line(value)?;
+        self.file.write_all_at(&line, self.length).inspect_err(|_| {
+            let _ = self.file.set_len(self.length);
+        })?;
+        self.length += line.len() as u64;
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}
+
+pub(super) fn to_line(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}
