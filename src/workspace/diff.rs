@@ -89,9 +89,16 @@ impl Git {
             .inspect(|tree| memo::note_tree(commit, tree))
     }
 
-    /// Every file, as an addition.
+    /// Every file, as an addition. A diff with the empty tree would take three times as long.
     pub fn listing(&self, tree: &Oid) -> Result<Vec<Change>> {
-        self.changes(&self.empty_tree()?, tree)
+        let parse = |entry: &[u8]| {
+            let (header, path) = entry.split_once_str("\t").context("unreadable tree")?;
+            let mut words = header.to_str()?.split(' ');
+            let (mode, id) = words.next().zip(words.next_back()).context("unreadable tree")?;
+            Ok(Change { path: path.into(), before: None, after: Blob::parse(mode, id)? })
+        };
+        let entries = self.run(&["ls-tree", "-r", "-z", "--full-tree", tree.as_str()])?;
+        fields(&entries).map(parse).collect()
     }
 
     /// Takes commits or trees. They go by standard input, so that the process can be started ahead.
