@@ -28,5 +28,5 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 # Without root, it works in a user namespace.
 mmdebstrap --quiet --variant=minbase \
-  --include=ca-certificates,git,python3,python3-pip,python3-venv bookworm - >"$folder/root.tar"
+  --include=ca-certificates,git,make,python3,python3-pip,python3-venv bookworm - >"$folder/root.tar"
 docker import "$folder/root.tar" $stand_in

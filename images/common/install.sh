@@ -35,6 +35,8 @@ packages() {
 tools() {
   missing=
   for tool; do command -v "$tool" >/dev/null || missing="$missing $tool"; done
+  # A base without git is as bare as the default one, and many checks begin with make.
+  case "$missing " in *" git "*) command -v make >/dev/null || missing="$missing make" ;; esac
   # shellcheck disable=SC2086 # one word for each package
   [ -z "$missing" ] || packages $missing
 }

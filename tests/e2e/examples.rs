@@ -50,6 +50,7 @@ fn interactive() {
     tmux.press("/exit").shows(&["/exit"]);
     tmux.press("Enter").exits(0);
     assert_eq!(project.landed("greeting.txt"), "Hello");
+    assert_eq!(project.events("connection"), [""; 0]);
 }
 
 #[test]
