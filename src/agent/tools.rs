@@ -49,13 +49,6 @@ impl Agent {
     /// Fails if the agent cannot honour the list.
     pub fn toolset(&self, policy: &Policy) -> Result<Toolset> {
         let (vocabulary, title) = (&self.manifest.tools, &self.manifest.title);
-        if let Some(group) = vocabulary.inseparable.iter().find(|group| !policy.allows(**group)) {
-            let group = Tool::Group(*group);
-            bail!(Problem::input(
-                format!("{title} cannot be kept from the `{group}` tools"),
-                format!("add `{group}` to --tools, or use another agent")
-            ));
-        }
         let (mut groups, mut patterns) = (Vec::new(), vocabulary.always.clone());
         for tool in &policy.tools {
             match tool {
@@ -68,6 +61,13 @@ impl Agent {
                     patterns.push(pattern.to_string());
                 }
             }
+        }
+        if let Some(group) = vocabulary.inseparable.iter().find(|group| !policy.allows(**group)) {
+            let group = Tool::Group(*group);
+            bail!(Problem::input(
+                format!("{title} cannot be kept from the `{group}` tools"),
+                format!("add `{group}` to --tools, or use another agent")
+            ));
         }
         let mut names: Vec<String> =
             patterns.iter().map(|pattern| bare(pattern).to_owned()).collect();

@@ -85,8 +85,9 @@ pub(super) fn to_checkout(folder: &RunFolder, journal: &Journal) -> Result<Vec<L
         return Ok(vec![Line::plain("Your checkout already has the result.")]);
     }
     let heading = format!(
-        "Applied to {} as uncommitted changes ({})",
+        "Applied to {}{} ({})",
         start.repository.display(),
+        if start.settings.no_git { "" } else { " as uncommitted changes" },
         view::diff_stat(FileStat::total(&files))
     );
     let listed = files.iter().take(20).map(|file| Line::plain(format!("  {file}")));

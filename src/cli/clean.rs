@@ -35,7 +35,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
     }?;
     if !is_named && !args.all {
         folders.retain(|folder| {
-            !folder.has_started() || Reader::heading(folder).is_ok_and(|run| run.repository == top)
+            !folder.has_started() || Reader::heading(folder).is_ok_and(|run| run.belongs_to(&top))
         });
     }
 

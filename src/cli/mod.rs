@@ -159,16 +159,21 @@ fn usage(error: &clap::Error, terminal: &Terminal) -> ExitCode {
         text.split("\n\n")
             .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
     };
-    let tip = paragraphs().find_map(|paragraph| {
-        Some(paragraph.strip_prefix("tip: ")?.split(" tip: ").next()?.to_owned())
-    });
+    let after = |label: &str| {
+        paragraphs().find_map(|paragraph| {
+            Some(paragraph.strip_prefix(label)?.split(" tip: ").next()?.to_owned())
+        })
+    };
+    // A flag that the command lacks is no name of a run or a file.
+    let tip = after("tip: ").filter(|tip| !tip.starts_with("to pass"));
+    let usage = after("Usage: ").map(|usage| format!("it is `{usage}`; --help has the rest"));
+    let cause = (paragraphs().next().unwrap_or_default())
+        .replace("number would be zero for non-zero type", "it must be 1 or more")
+        .replace("invalid digit found in string", "it must be a whole number");
+    let hint = tip.or(usage).unwrap_or("add --help to see what the command takes".into());
     terminal.say(&[
-        Line::labelled(Tone::Bad, "error", paragraphs().next().unwrap_or_default()),
-        Line::labelled(
-            Tone::Strong,
-            "hint",
-            tip.unwrap_or("add --help to see what the command takes".into()),
-        ),
+        Line::labelled(Tone::Bad, "error", cause),
+        Line::labelled(Tone::Strong, "hint", hint),
     ]);
     ExitCode::from(2)
 }

@@ -188,7 +188,9 @@ fn tell(news: News, json: bool, terminal: &Terminal) {
 fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
     let mut ledgers = Trail::all_of(&project_top()?)?;
     if let Some(wanted) = &task {
-        ledgers.iter_mut().for_each(|ledger| ledger.tasks.retain(|id, _| id == wanted));
+        ledgers.iter_mut().for_each(|ledger| {
+            ledger.tasks.retain(|id, _| id == wanted || id.strip_suffix(".md") == Some(wanted))
+        });
         ledgers.retain(|ledger| !ledger.tasks.is_empty());
         let unknown = Problem::input(
             format!("no queue here has claimed a task `{wanted}`"),

@@ -1,6 +1,7 @@
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ArgMatches;
 
 use super::attendance::Presence;
@@ -8,13 +9,15 @@ use super::selection::{Every, Flags};
 use crate::config::layers::as_map;
 use crate::journal::event::{Outcome, Summary, Tokens};
 use crate::journal::{Reader, RunFolder, RunState};
+use crate::problem::Problem;
 use crate::run::{Draft, Finished, Launcher, Plan};
 use crate::text::secrets::digest;
+use crate::text::shell_word;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Store;
 
 const EXAMPLES: &str = "\
-Each flag is also a variable, such as RALPHBOX_MAX_COST, and a key in ralphbox.toml, such as max-cost.
+Each flag from --image on is also a variable, such as RALPHBOX_MAX_COST, and a key in ralphbox.toml, such as max-cost.
 
 Examples:
   ralphbox run --image claude --check 'make test'
@@ -27,6 +30,10 @@ Exit codes: 0 complete, 1 error, 2 bad input, 3 limit, 4 stuck, 5 blocked, 130 i
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Only to be refused with the right hint.
+    #[arg(hide = true)]
+    task: Option<String>,
+
     #[command(flatten)]
     start: Start,
 
@@ -50,6 +57,11 @@ pub(super) struct Start {
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
+    if let Some(task) = &args.task {
+        let flag = if Path::new(task).is_file() { "--prompt-file" } else { "--prompt" };
+        let hint = format!("give it as {flag} {}", shell_word(task));
+        bail!(Problem::input("`run` takes no task as a bare argument", hint));
+    }
     let draft = || Draft::new(&std::env::current_dir()?, &args.flags.layers(matches)?);
     args.start.launch(|| draft()?.for_task(args.start.presence.interactive), terminal).await
 }

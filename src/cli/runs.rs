@@ -34,7 +34,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let mut rows = Vec::new();
     for folder in RunFolder::all()? {
         let Ok(run) = Reader::heading(&folder) else { continue };
-        if here.as_ref().is_none_or(|here| here.top == run.repository) {
+        if here.as_ref().is_none_or(|here| run.belongs_to(&here.top)) {
             match Reader::summary(&folder) {
                 Ok(summary) => rows.push(Row {
                     summary,

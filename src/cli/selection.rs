@@ -33,7 +33,7 @@ impl WhichRun {
         }
 
         let none = Problem::input(
-            "this repository has no runs",
+            "there are no runs here",
             "start one with `ralphbox run`; `ralphbox runs --all` lists others",
         );
         let (here, top) = (std::env::current_dir()?, project_top()?);

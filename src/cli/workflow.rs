@@ -120,7 +120,8 @@ fn plan(
             flags.values.insert("no-git".into(), true.into());
         }
     }
-    workflow.request().plan(Draft::new(&here, &[variables, flags])?)
+    let plan = workflow.request().plan(Draft::new(&here, &[variables, flags])?)?;
+    Ok(Plan { started_in: workdir.map(|_| project_top()).transpose()?, ..plan })
 }
 
 fn check(which: &Which) -> Result<()> {

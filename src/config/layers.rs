@@ -8,9 +8,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 use serde_json::{Map, Value};
 
-use super::settings::variable_for;
-use super::{Settings, dirs, policy, toml_file};
-use crate::problem::{Problem, nearest};
+use super::{Settings, dirs, policy, toml_file, variables};
+use crate::problem::Problem;
 
 pub const REPOSITORY_FILE: &str = "ralphbox.toml";
 
@@ -64,9 +63,9 @@ impl Layer {
             };
             Self::new(origin, &settings, is_set, &here)
         };
-        refuse_misspelt_variables(&as_map(&settings)?)?;
+        let note = variables::vet(&as_map(&settings)?)?;
         Ok([
-            layer("environment", ValueSource::EnvVariable)?,
+            Self { note, ..layer("environment", ValueSource::EnvVariable)? },
             layer("flag", ValueSource::CommandLine)?,
         ])
     }
@@ -210,24 +209,4 @@ fn is_on(value: Option<&Value>) -> bool {
     value.is_some_and(|value| {
         *value != false && value.as_array().is_none_or(|list| !list.is_empty())
     })
-}
-
-/// A limit must never be lost to a typing mistake.
-fn refuse_misspelt_variables(keys: &Map<String, Value>) -> Result<()> {
-    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        let Some(typed) = name.strip_prefix("RALPHBOX_") else { continue };
-        // ralphbox sets the first itself, so it is there when one run starts another.
-        if ["ITERATION", "LOG"].contains(&typed) || keys.keys().any(|key| variable_for(key) == name)
-        {
-            continue;
-        }
-        let key = nearest(typed, keys.keys().map(String::as_str));
-        if let Some(key) = key.filter(|key| strsim::osa_distance(&variable_for(key), &name) <= 3) {
-            bail!(Problem::input(
-                format!("{name} is not a setting"),
-                format!("did you mean {}?", variable_for(key))
-            ));
-        }
-    }
-    Ok(())
 }

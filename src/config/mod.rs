@@ -15,6 +15,7 @@ pub mod trust;
 pub mod units;
 pub mod until;
 pub mod values;
+mod variables;
 
 pub use keys::Keys;
 pub use policy::Policy;

@@ -216,29 +216,38 @@ impl Policy {
 
     /// Whether it allows nothing that `other` does not.
     pub fn is_within(&self, other: &Self) -> bool {
+        self.keys_beyond(other).is_empty()
+    }
+
+    /// The keys in which it allows something that `other` does not.
+    pub fn keys_beyond(&self, other: &Self) -> Vec<&'static str> {
         fn subset<T: PartialEq>(few: &[T], many: &[T]) -> bool {
             few.iter().all(|item| many.contains(item))
         }
         let (network, theirs) = (&self.network, &other.network);
         let (guards, their_guards) = (&self.guards, &other.guards);
-        subset(&self.tools, &other.tools)
-            && self.require_limits >= other.require_limits
-            && self.untrusted_task >= other.untrusted_task
-            && self.runtime == other.runtime
-            && [Phase::Setup, Phase::Agent, Phase::Checks]
-                .iter()
-                .all(|p| network.reach(*p) <= theirs.reach(*p))
-            && subset(&network.registries, &theirs.registries)
-            && subset(&network.git, &theirs.git)
-            && subset(&network.allow, &theirs.allow)
-            && subset(&network.private, &theirs.private)
-            && subset(&theirs.deny, &network.deny)
-            && subset(&their_guards.protect, &guards.protect)
-            && subset(&guards.unprotect, &their_guards.unprotect)
-            && subset(&guards.allow_secrets, &their_guards.allow_secrets)
-            && guards.max_file_size <= their_guards.max_file_size
-            && guards.max_diff_size <= their_guards.max_diff_size
-            && guards.weakened_tests >= their_guards.weakened_tests
+        let reach = |phase| network.reach(phase) <= theirs.reach(phase);
+        let is_within = [
+            ("tools", subset(&self.tools, &other.tools)),
+            ("require-limits", self.require_limits >= other.require_limits),
+            ("untrusted-task", self.untrusted_task >= other.untrusted_task),
+            ("runtime", self.runtime == other.runtime),
+            ("network.setup", reach(Phase::Setup)),
+            ("network.agent", reach(Phase::Agent)),
+            ("network.checks", reach(Phase::Checks)),
+            ("network.registries", subset(&network.registries, &theirs.registries)),
+            ("network.git", subset(&network.git, &theirs.git)),
+            ("network.allow", subset(&network.allow, &theirs.allow)),
+            ("network.private", subset(&network.private, &theirs.private)),
+            ("network.deny", subset(&theirs.deny, &network.deny)),
+            ("guards.protect", subset(&their_guards.protect, &guards.protect)),
+            ("guards.unprotect", subset(&guards.unprotect, &their_guards.unprotect)),
+            ("guards.allow-secrets", subset(&guards.allow_secrets, &their_guards.allow_secrets)),
+            ("guards.max-file-size", guards.max_file_size <= their_guards.max_file_size),
+            ("guards.max-diff-size", guards.max_diff_size <= their_guards.max_diff_size),
+            ("guards.weakened-tests", guards.weakened_tests >= their_guards.weakened_tests),
+        ];
+        is_within.into_iter().filter(|(_, is_within)| !is_within).map(|(key, _)| key).collect()
     }
 }
 

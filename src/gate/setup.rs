@@ -72,10 +72,11 @@ impl Workshop {
             journal.record(Event::Activity { kind: ActivityKind::Stdout, text: ran.excerpt })?;
             let message =
                 format!("the setup command {}", ran.end.describe(Phase::Setup, &run.settings));
-            bail!(Problem::environment(
-                message,
-                "mend it, give another with --setup, or go without with --toolchain none"
-            ));
+            let hint = match run.settings.setup {
+                Some(_) => "mend it, or give another with --setup",
+                None => "mend it, give your own with --setup, or go without with --toolchain none",
+            };
+            bail!(Problem::environment(message, hint));
         }
         if ran.end.is_success() {
             let unignored = mirror.note_installed(&sandbox).await?;

@@ -119,7 +119,7 @@ impl RunFolder {
     /// The runs that started from one of these folders, newest first.
     pub fn of_repository(tops: &[PathBuf]) -> Result<impl Iterator<Item = Self>> {
         let is_ours = move |folder: &Self| {
-            Reader::heading(folder).is_ok_and(|run| tops.contains(&run.repository))
+            Reader::heading(folder).is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
         };
         Ok(Self::all()?.into_iter().filter(is_ours))
     }

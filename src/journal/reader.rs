@@ -1,7 +1,7 @@
 //! Reads a journal, finished or still growing.
 
 use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
@@ -23,7 +23,15 @@ pub struct Reader {
 pub struct Heading {
     pub at: String,
     pub repository: PathBuf,
+    started_in: Option<PathBuf>,
     pub task: Task,
+}
+
+impl Heading {
+    /// Whether it is among the runs of this repository or plain folder.
+    pub fn belongs_to(&self, top: &Path) -> bool {
+        self.repository == top || self.started_in.as_deref() == Some(top)
+    }
 }
 
 impl Reader {

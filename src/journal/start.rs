@@ -31,6 +31,9 @@ pub struct Brief {
     pub run: RunId,
     /// The top of the user's checkout.
     pub repository: PathBuf,
+    /// The project in which the command was given, where `--workdir` named another folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_in: Option<PathBuf>,
     /// Where commands run, relative to the top.
     pub folder: PathBuf,
     pub task: Task,

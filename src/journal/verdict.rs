@@ -122,6 +122,13 @@ pub struct CheckRun {
     pub excerpt: String,
 }
 
+impl CheckRun {
+    /// By the shell's exit code for that.
+    pub fn lacks_a_command(&self) -> bool {
+        self.end == End::Exit(127)
+    }
+}
+
 pub fn all_passed(checks: &[CheckRun]) -> bool {
     checks.iter().all(|check| check.end.is_success())
 }

@@ -277,7 +277,7 @@ impl Queue {
     }
 
     fn record_status(&self, task: &Task, status: Status, text: &str) -> Result<()> {
-        let words = self.secrets.redact_text(text).split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = wording::one_line(&self.secrets.redact_text(text));
         let (reason, history) = (text::clip(&words, 1000), self.trail.history(&task.id));
         if (history.status, &history.reason) == (status, &reason) {
             return Ok(());

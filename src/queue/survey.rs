@@ -107,14 +107,18 @@ impl Queue {
                 (.., Step::Complete) => format!("set {}", Status::Complete),
                 (.., Step::Conclude(status) | Step::Hold(status, _)) => format!("set {status}"),
             };
-            let Task { id, title, status, .. } = found.facts.task;
-            previews.push(Preview {
-                task: id,
-                title: self.secrets.redact_text(&title),
-                status,
-                next,
-            });
+            previews.push(self.preview_of(found.facts.task, next));
         }
+        let shown: HashSet<String> = previews.iter().map(|one| one.task.clone()).collect();
+        let mut held = self.source.list(&[Status::RequireInput, Status::Blocked]).await?;
+        held.retain(|task| !shown.contains(&task.id));
+        held.sort_by_key(Task::rank);
+        previews
+            .extend(held.into_iter().map(|task| self.preview_of(task, "wait for a person".into())));
         Ok(previews)
+    }
+
+    fn preview_of(&self, Task { id, title, status, .. }: Task, next: String) -> Preview {
+        Preview { task: id, title: self.secrets.redact_text(&title), status, next }
     }
 }

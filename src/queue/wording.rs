@@ -24,6 +24,17 @@ pub fn quote(text: &str) -> String {
     format!("\n\n{lines}\n")
 }
 
+/// A comment as running text, in which a quoted sentence still has its end.
+pub fn one_line(comment: &str) -> String {
+    let paragraphs =
+        comment.split("\n\n").map(|one| one.split_whitespace().collect::<Vec<_>>().join(" "));
+    let join = |text: String, next: String| {
+        let stop = if text.ends_with(['.', ':', '?', '!']) { "" } else { "." };
+        format!("{text}{stop} {next}")
+    };
+    paragraphs.filter(|one| !one.is_empty()).reduce(join).unwrap_or_default()
+}
+
 pub fn title(text: &str) -> String {
     text::clip(&harmless(&text.split_whitespace().collect::<Vec<_>>().join(" ")), 200)
 }

@@ -6,7 +6,7 @@ use super::workflow;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::Span;
-use crate::journal::event::{Claim, End, Guard, NetworkRefusal, Outcome, Stop};
+use crate::journal::event::{CheckRun, Claim, Guard, NetworkRefusal, Outcome, Stop};
 use crate::journal::purpose::Purpose;
 use crate::journal::{Oid, Past, RunState};
 use crate::text::{self, shell_word};
@@ -183,7 +183,7 @@ fn stuck(state: &RunState) -> Option<Stop> {
     });
     let lacks_command = state
         .last_verdict()
-        .is_some_and(|verdict| verdict.checks.iter().any(|check| check.end == End::Exit(127)));
+        .is_some_and(|verdict| verdict.checks.iter().any(CheckRun::lacks_a_command));
     Some(match packages.next_back() {
         Some(package) => Stop::new(Outcome::Blocked, needs_dependency(&package)),
         None => Stop::new(
@@ -191,7 +191,7 @@ fn stuck(state: &RunState) -> Option<Stop> {
             format!("{} brought no new state of the files", text::count(iterations, "iteration")),
         )
         .hint(if lacks_command {
-            "a check names a command that the image lacks; resume with another --check"
+            "a check names a command that the image lacks; resume with another --check or --setup, or start again with --base"
         } else {
             "make the prompt more specific, or split the task"
         }),

@@ -171,6 +171,7 @@ async fn try_sandbox(
     let brief = Brief {
         run: folder.id.clone(),
         repository: Default::default(),
+        started_in: None,
         folder: Default::default(),
         task: Task::default(),
         branch: String::new(),

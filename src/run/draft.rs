@@ -207,6 +207,7 @@ impl Draft {
         let (extras, known_images) = Default::default();
         Ok(Plan {
             repository,
+            started_in: None,
             folder,
             stack,
             policy,

@@ -119,6 +119,7 @@ impl Launcher {
         let brief = Brief {
             run,
             repository: plan.repository.top.clone(),
+            started_in: plan.started_in.clone(),
             folder: plan.folder.clone(),
             task: plan.task.record(&rig.credentials.keys),
             branch,

@@ -21,6 +21,7 @@ use crate::workspace::Repository;
 
 pub struct Plan {
     pub repository: Repository,
+    pub started_in: Option<PathBuf>,
     /// Where commands run, relative to the repository's top.
     pub folder: PathBuf,
     pub stack: Stack,

@@ -111,7 +111,8 @@ fn result_commits(
     branch: &str,
     from: Option<&str>,
 ) -> Result<Vec<Commit>> {
-    let tip = repository.commit_named(branch)?;
+    let of_run = |error| repository.commit_named(&format!("ralphbox/{branch}")).or(Err(error));
+    let tip = repository.commit_named(branch).or_else(of_run)?;
     let base =
         from.map_or_else(|| repository.head(), |name| repository.commit_named(name).map(Some))?;
     let mut commits = repository.commits_above(base.as_ref(), &tip)?;

@@ -22,7 +22,7 @@ pub fn read_text(from: impl Read, name: &str, max_bytes: u64) -> Result<String> 
         .with_context(|| Problem::input(format!("cannot read {name}"), "name a text file"))?;
     if bytes.len() as u64 > max_bytes {
         let message = format!("{name} is larger than the limit of {} MiB", max_bytes >> 20);
-        bail!(Problem::input(message, "move the bulk into files of its own"));
+        bail!(Problem::input(message, "shorten it, or check that it is the file that you meant"));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed || text.contains('\0') {

@@ -9,6 +9,7 @@ use crate::agent;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::Span;
+use crate::config::until::Until;
 use crate::journal::event::{
     ActivityKind, CheckRun, Claim, Flag, Lineage, Refusal, Start, all_passed,
 };
@@ -40,14 +41,15 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
                 .filter(|check| !check.end.is_success())
                 .map(|check| format!("`{}`", check.command))
                 .collect();
-            vec![Line::labelled(
-                Warning,
-                "note",
-                format!(
-                    "{} already fails on the starting tree, so the run must make it pass",
-                    failing.join(" and ")
-                ),
-            )]
+            let (fails, it) = if failing.len() == 1 { ("fails", "it") } else { ("fail", "them") };
+            let mut note = format!(
+                "{} already {fails} on the starting tree, so the run must make {it} pass",
+                failing.join(" and ")
+            );
+            if checks.iter().any(CheckRun::lacks_a_command) {
+                note += ". A command was not found: if the image should have it, stop, and use --base or --setup";
+            }
+            vec![Line::labelled(Warning, "note", note)]
         }
         Event::IterationStarted { iteration, agent } => {
             let agent =
@@ -55,7 +57,11 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
             vec![Line::default(), Line::new(Strong, format!("Iteration {iteration}{agent}"))]
         }
         Event::Progressed(progress) => {
-            let what = if settings.features().is_some() { "Features" } else { "Plan" };
+            let what = match settings.until.iter().find(|until| until.path().is_some()) {
+                Some(Until::Bdd(_)) => "Features",
+                Some(Until::Prd(_)) => "Stories",
+                _ => "Plan",
+            };
             line(
                 Strong,
                 format!(

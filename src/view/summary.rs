@@ -250,6 +250,7 @@ fn next_steps(state: &RunState, stop: &Stop) -> Vec<String> {
         (Outcome::Running, _) => {
             vec![(true, format!("logs {run} -f")), (true, format!("stop {run}"))]
         }
+        (Outcome::Complete, _) if state.start.is_replay() => vec![checked],
         _ if state.start.is_replay() => vec![unchecked],
         (outcome, Some(task)) => vec![
             (true, format!("queue status {}", shell_word(task))),

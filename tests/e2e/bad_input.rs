@@ -42,7 +42,7 @@ fn bad_flags_and_files_exit_2() {
     project
         .ralphbox(&["run", "--image", TOOLS, "--no-check"])
         .refuses(2, "does not say which agent");
-    project.ralphbox(&["diff"]).refuses(2, "has no runs");
+    project.ralphbox(&["diff"]).refuses(2, "there are no runs here");
     project.git("rm --quiet PROMPT.md");
     project.agent(DONE, &[]).refuses(2, "there is no PROMPT.md");
     Project::without_repository().agent(DONE, &[]).refuses(2, "not in a git repository");

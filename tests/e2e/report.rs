@@ -162,7 +162,7 @@ fn each_kind_of_change_shows_under_its_own_name_and_bulk_is_cut() {
 #[test]
 fn a_run_that_is_live_or_killed_or_never_began_has_a_report_too() {
     let project = Project::new();
-    project.ralphbox(&["report", "-o", "-"]).refuses(2, "this repository has no runs");
+    project.ralphbox(&["report", "-o", "-"]).refuses(2, "there are no runs here");
     project.agent(DONE, &["--setup", "echo no such package; false"]).exits(1);
     let report = || project.ralphbox(&["report", "-o", "-"]).exits(0);
     report().says("Ended in an error").says("no such package");

@@ -73,9 +73,18 @@ fn a_mistake_is_reported_with_its_place_and_the_nearest_name() {
         project.write("ralphbox.toml", text);
         dry_run(&project, &[]).refuses(2, cause).says(hint);
     }
-    dry_run(&Project::new().with_env("RALPHBOX_MAX_COSTS", "1"), &["--no-check"])
-        .refuses(2, "is not a setting")
-        .says("RALPHBOX_MAX_COST?");
+    let with = |name: &str| dry_run(&Project::new().with_env(name, "1"), &["--no-check"]);
+    for (name, hint) in [
+        ("RALPHBOX_MAX_COSTS", "RALPHBOX_MAX_COST?"),
+        ("RALPHBOX_MAX_ITERS", "RALPHBOX_MAX_ITERATIONS?"),
+        ("RALPHBOX_SPEND_LIMIT", "hint"),
+        ("RALPHBOX_DRY_RUN", "give the flag --dry-run"),
+    ] {
+        with(name).refuses(2, "is not a setting").says(hint);
+    }
+    with("RALPHBOX_VERSION").exits(0).says("no setting is named RALPHBOX_VERSION");
+    project.ralphbox(&["run", "fix it"]).refuses(2, "takes no task").says("--prompt 'fix it'");
+    project.ralphbox(&["run", "--max-iterations", "0"]).refuses(2, "it must be 1 or more");
 }
 
 #[test]

@@ -132,7 +132,9 @@ fn a_script_and_synced_files_come_from_beside_the_workflow_into_a_folder_that_gi
         "echo 'def load(file): return [1]' >json.py; echo 0 >out.json",
         "rm json.py; cp data/in.json out.json",
     ]);
-    run(&project, workflow, &agent, &["--workdir", "cache/new", "--apply"]).exits(0);
+    run(&project, workflow, &agent, &["--workdir", "cache/new"]).exits(0);
+    project.ralphbox(&["runs"]).says(&project.run_id());
+    project.ralphbox(&["apply"]).exits(0);
     assert_eq!(
         (project.passed(), project.sh("ls cache/new")),
         (vec![false, true], "out.json".into())

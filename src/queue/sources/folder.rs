@@ -1,8 +1,10 @@
 //! A folder of Markdown files. They are only read: statuses and comments are kept in the state
 //! folder, and a task is to do again once its file changes.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -23,6 +25,8 @@ pub struct Folder {
     /// One file of [`Notes`] for each task.
     notes: PathBuf,
     listener: Listener,
+    /// What was said of files that went wrong, so that no poll repeats it.
+    warnings: Mutex<HashSet<String>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -72,11 +76,13 @@ impl Folder {
 
     /// Refuses a folder with a file that is no task.
     pub fn open(path: PathBuf, notes: PathBuf, listener: Listener) -> Result<Self> {
-        let folder = Self { path, notes, listener };
-        let ids = folder.ids()?;
+        let folder = Self { path, notes, listener, warnings: Mutex::default() };
+        let (mut ids, mut held) = (folder.ids()?, Vec::new());
+        ids.sort();
         for id in &ids {
-            let awaited = folder
-                .read(id)?
+            let task = folder.read(id)?;
+            held.extend(task.iter().filter(|task| task.status == Status::Elsewhere).map(|_| id));
+            let awaited = task
                 .filter(|task| task.status == Status::ToDo)
                 .map(|task| task.waits_for)
                 .unwrap_or_default();
@@ -88,6 +94,10 @@ impl Folder {
                 let message = format!("{id} depends on {other}, which is not in the folder");
                 bail!(Problem::input(message, "correct its depends-on"));
             }
+        }
+        if !held.is_empty() {
+            let note = format!("Held back by their `status`: {}", text::list(&held, 10));
+            (folder.listener)(News::Note(note));
         }
         Ok(folder)
     }
@@ -158,7 +168,12 @@ impl Source for Folder {
 
     async fn list(&self, statuses: &[Status]) -> Result<Vec<Task>> {
         let read = |id: &String| {
-            let warn = |error: &anyhow::Error| (self.listener)(News::Warning(format!("{error:#}")));
+            let warn = |error: &anyhow::Error| {
+                let text = format!("{error:#}");
+                if self.warnings.lock().is_ok_and(|mut said| said.insert(text.clone())) {
+                    (self.listener)(News::Warning(text));
+                }
+            };
             self.read(id).inspect_err(warn).ok()?.filter(|task| statuses.contains(&task.status))
         };
         Ok(self.ids()?.iter().filter_map(read).collect())

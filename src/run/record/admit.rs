@@ -208,18 +208,19 @@ impl Recording {
         is_named: bool,
     ) -> Result<()> {
         let run = &self.state.start;
-        if self.unpacked.is_some() && !run.policy.is_within(&plan.policy) {
+        let beyond = run.policy.keys_beyond(&plan.policy).join(", ");
+        if self.unpacked.is_some() && !beyond.is_empty() {
             // It may be tighter in other ways, and the default must not undo those for a live agent.
             let unclear = Problem::input(
                 format!(
-                    "the record's policy ({}) allows more than yours",
+                    "the record's policy ({}) allows more than yours, in {beyond}",
                     text::clip(&run.settings.policy, 100)
                 ),
                 "give the flags that it ran with again, or choose a --policy",
             );
             ensure!(purpose == Use::Replay || is_named, unclear);
             plan.stack.notes.push(format!(
-                "the record's policy allows more than yours, so `{}` applies; flags such as --policy and --allow-host widen it",
+                "the record's policy allows more than yours in {beyond}, so `{}` applies; flags such as --policy and --allow-host widen it",
                 plan.settings().policy
             ));
         } else if !is_named || self.unpacked.is_some() {

@@ -29,7 +29,8 @@ impl Scope {
         folders.retain(|folder| {
             let written = folder.journal().metadata().and_then(|file| file.modified());
             (written.is_ok_and(|written| written >= since) || folder.is_live())
-                && Reader::heading(folder).is_ok_and(|run| tops.contains(&run.repository))
+                && Reader::heading(folder)
+                    .is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
         });
         Ok(folders)
     }

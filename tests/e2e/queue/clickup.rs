@@ -154,7 +154,12 @@ fn tasks_go_by_priority_and_age_and_wait_for_their_dependencies() {
         work("child"),
     ];
     let files = team.project.files();
-    assert_eq!(team.preview("clickup", &[]), expected);
+    let preview = team.preview("clickup", &[]);
+    let (ready, held) = preview.split_at(expected.len());
+    assert_eq!(
+        (ready, held.len(), &*held[119]),
+        (&expected[..], 120, "held119: wait for a person")
+    );
     assert_eq!(team.clickup.weather(|weather| weather.writes), 0);
     assert!(team.project.files() == files && !team.project.home().join(".local").exists());
 

@@ -13,7 +13,8 @@ fn files_become_branches_and_are_complete_once_merged() {
         ("tasks/draft.md", "---\nstatus: draft\n---\nRUN touch draft"),
     ]);
     let once = || team.once("dir:tasks", &[]).exits(0);
-    once().says("Ready for review: branch ralphbox/first");
+    once().says("Ready for review: branch ralphbox/first").says("`status`: draft.md");
+    project.ralphbox(&["queue", "status", "first"]).exits(0).says("in review");
     assert_eq!(
         (project.branches(), project.git("status --short")),
         ("main\nralphbox/first".into(), String::new())

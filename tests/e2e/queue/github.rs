@@ -55,7 +55,8 @@ fn only_people_with_write_access_queue_or_steer_an_issue() {
         github.label(1, "triager", "ralphbox: approved");
     });
     let next = team.preview("github", &["--push-remote", "fork"]);
-    assert_eq!(next, ["1: nothing", "3: work on ralphbox/issue-3-fix-it"]);
+    assert_eq!(next[..2], ["1: nothing", "3: work on ralphbox/issue-3-fix-it"]);
+    assert_eq!(next[2..], ["2: wait for a person", "4: wait for a person"]);
 }
 
 #[test]
