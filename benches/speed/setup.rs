@@ -66,19 +66,10 @@ pub fn measure() {
         "ms",
         Some(1.2),
     );
-    // What the engine alone costs: one container, in which the same check has run before.
-    let timed = format!(
-        "cp -R /project /tmp/p; cd /tmp/p; export CARGO_HOME=/tmp/cargo; cargo test >&2
-         for n in 1 2 3 4 5 6 7; do
-           sleep 1; began=$(date +%s%N); {EDIT}; cargo test >&2; echo $(($(date +%s%N) - began))
-         done"
-    );
-    project.write("../timed.sh", timed);
-    let floor = project.sh(&format!(
-        "rm -rf target; docker run --rm --network none -v $PWD:/project:ro {TOOLS} sh -c \"$(cat ../timed.sh)\""
-    ));
-    let floor = median(floor.lines().map(|nanos| nanos.parse::<f64>().unwrap() / 1e6).collect());
-    compare("The same check", check, ("a container that is reused", floor), "ms", None);
+    project.sh("rm -rf target");
+    for (user, against) in [(1000, "a reused container"), (0, "one that runs as root")] {
+        compare("The same check", check, (against, in_one_container(&project, user)), "ms", None);
+    }
     assert!(!project.log("8-clean-check-1.log").contains("Compiling helper"));
     compare(
         "Landing check (no dependency rebuilt)",
@@ -87,4 +78,18 @@ pub fn measure() {
         "ms",
         None,
     );
+}
+
+/// What the engine alone costs: the check in a container in which it has run before.
+fn in_one_container(project: &Project, user: u32) -> f64 {
+    let script = format!(
+        "cp -R /project /tmp/p; cd /tmp/p; export CARGO_HOME=/tmp/cargo; cargo test >&2
+         for n in 1 2 3 4 5 6 7; do
+           sleep 1; began=$(date +%s%N); {EDIT}; cargo test >&2; echo $(($(date +%s%N) - began))
+         done"
+    );
+    project.write("../timed.sh", script);
+    let flags = format!("--rm --network none --user {user} --tmpfs /tmp:exec -v $PWD:/project:ro");
+    let times = project.sh(&format!("docker run {flags} {TOOLS} sh -c \"$(cat ../timed.sh)\""));
+    median(times.lines().map(|nanos| nanos.parse::<f64>().unwrap() / 1e6).collect())
 }
