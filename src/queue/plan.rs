@@ -28,7 +28,10 @@ impl Options {
     /// conditions, only what the queue's own command says is taken as it is.
     pub(super) fn plan_above(&self, trusted: Option<Oid>, task: Value) -> Result<Plan> {
         let is_given = |key| self.arguments.iter().any(|layer| layer.values.contains_key(key));
-        let own = json!({"branch": null, "apply": false, "commit-every": null, "no-git": false, "until": self.until()?});
+        let own = json!({
+            "branch": null, "apply": false, "commit-every": null, "no-git": false,
+            "until": self.until()?,
+        });
         let mut draft =
             Draft::new(&self.here, &[&self.arguments[..], &[layer(own), layer(task)]].concat())?;
         draft.setup_from = trusted;

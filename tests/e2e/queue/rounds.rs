@@ -54,7 +54,7 @@ fn a_late_edit_gets_a_run_that_outlasts_a_stop_and_each_run_points_to_its_task()
     wait_for_the_agent(&team);
     team.clickup.with(|list| {
         for key in ["text_content", "description"] {
-            list.task("t")[key] = "RUN sleep 2; echo '1 > 2' >a.txt".into();
+            list.task("t")[key] = "RUN sleep 5; echo '1 > 2' >a.txt".into();
         }
     });
     wait_until("a second run", Duration::from_secs(60), || {
