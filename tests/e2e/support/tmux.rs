@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 use super::Project;
 
 /// 80 by 24. After the command it says whether the terminal is as it was.
-pub struct Tmux<'a>(&'a Project);
+pub struct Tmux<'a> {
+    project: &'a Project,
+    /// Its own, since a server that was killed still takes connections for a moment.
+    socket: String,
+}
 
 impl<'a> Tmux<'a> {
     /// `arguments` are ralphbox's, as shell text.
@@ -19,13 +23,13 @@ impl<'a> Tmux<'a> {
             echo left with $?; stty -g | cmp - ../modes && echo restored; sleep 120"
         );
         project.write("../session", script);
-        let tmux = Self(project);
+        let tmux = Self { project, socket: format!("../tmux-{:x}", fastrand::u32(..)) };
         tmux.ask("new-session -d -x 80 -y 24 'sh ../session'");
         tmux
     }
 
     pub fn ask(&self, command: &str) -> String {
-        self.0.sh(&format!("LANG=C.UTF-8 tmux -u -S ../tmux {command}"))
+        self.project.sh(&format!("LANG=C.UTF-8 tmux -u -S {} {command}", self.socket))
     }
 
     pub fn press(&self, keys: &str) -> &Self {
@@ -56,6 +60,6 @@ impl<'a> Tmux<'a> {
 
 impl Drop for Tmux<'_> {
     fn drop(&mut self) {
-        let _ = self.0.command("tmux").args(["-S", "../tmux", "kill-server"]).output();
+        let _ = self.project.command("tmux").args(["-S", &self.socket, "kill-server"]).output();
     }
 }
