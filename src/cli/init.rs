@@ -62,9 +62,8 @@ impl Subset for Starters {
 }
 
 pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
-    let (here, mut stack) = (std::env::current_dir()?, Stack::default());
-    let [_, flags] = args.flags.layers(matches)?;
-    stack.push(&flags)?;
+    let (here, [_, flags]) = (std::env::current_dir()?, args.flags.layers(matches)?);
+    let mut stack = Stack::of([&flags])?;
     let repository = Repository::containing(&here).or_else(|_| Repository::plain_folder(&here))?;
     let project =
         ProjectView { repository: &repository, folder: &repository.folder_of(&here)?, from: None };

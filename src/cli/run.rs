@@ -188,7 +188,7 @@ fn mention_unfinished_run(plan: &Plan, terminal: &Terminal) -> Result<()> {
 }
 
 fn dry_run(plan: &Plan, json: bool) -> Result<()> {
-    crate::run::vet_pins(plan)?;
+    crate::run::vet_pins(plan.settings())?;
     let origin = |key: &str| plan.stack.origins.get(key).map_or("default", String::as_str);
     let mut settings = as_map(plan.settings())?;
     settings.retain(|_, value| {

@@ -160,6 +160,13 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// The defaults with these on top, the last one uppermost.
+    pub fn of<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Result<Self> {
+        let mut stack = Self::default();
+        layers.into_iter().try_for_each(|layer| stack.push(layer))?;
+        Ok(stack)
+    }
+
     pub fn push(&mut self, layer: &Layer) -> Result<()> {
         let mut values = as_map(&self.settings)?;
         for (key, value) in &layer.values {

@@ -47,15 +47,9 @@ impl Options {
 
     /// Files that are done already say nothing of a new task, so the agent always has its say.
     fn until(&self) -> Result<Vec<Until>> {
-        let mut given = Stack::default();
-        self.arguments.iter().try_for_each(|layer| given.push(layer))?;
-        let needs_promise = given.settings.until.is_empty() || given.settings.files_suffice();
-        Ok(given
-            .settings
-            .until
-            .into_iter()
-            .chain(needs_promise.then_some(Until::Promise))
-            .collect())
+        let given = Stack::of(&self.arguments)?.settings;
+        let needs_promise = given.until.is_empty() || given.files_suffice();
+        Ok(given.until.into_iter().chain(needs_promise.then_some(Until::Promise)).collect())
     }
 }
 

@@ -213,9 +213,14 @@ impl Round<'_> {
         else {
             return Ok(false);
         };
+        // A run for a late edit was cut short.
+        if last.commit.is_none() {
+            return Ok(true);
+        }
         let folder = RunFolder::of(last.run.clone())?;
-        if last.commit.is_none() || !folder.has_started() {
-            return Ok(last.commit.is_none());
+        // `clean` has taken the text to compare with.
+        if !folder.has_started() {
+            return Ok(false);
         }
         self.admit_edits(&self.current_task().await?).await?;
         Ok(!run::was_last_given(&folder, &self.write_prompt("").await?, &self.settings)?)

@@ -39,7 +39,10 @@ pub struct Preview {
 impl Queue {
     /// In the order in which to attend to them.
     pub(super) async fn survey(&self) -> Result<Vec<Lead>> {
-        let mut tasks = self.source.list(&WATCHED).await?;
+        self.leads_among(self.source.list(&WATCHED).await?).await
+    }
+
+    async fn leads_among(&self, mut tasks: Vec<Task>) -> Result<Vec<Lead>> {
         let mut listed = HashSet::new();
         // A task can be on two pages, if the list changes while it is read.
         tasks.retain(|task| listed.insert(task.id.clone()));
@@ -47,7 +50,7 @@ impl Queue {
             // A held task matters only if its branch may be merged, or its round is open.
             tasks.retain(|task| {
                 let history = ledger.tasks.get(&task.id);
-                !matches!(task.status, Status::RequireInput | Status::Blocked)
+                !task.status.is_held()
                     || history.is_some_and(|known| known.commit.is_some() || known.is_open())
             });
             let vanished = ledger
@@ -91,8 +94,10 @@ impl Queue {
     }
 
     pub async fn preview(&self) -> Result<Vec<Preview>> {
-        let mut previews = Vec::new();
-        for Lead { task, .. } in self.survey().await? {
+        let (tasks, mut previews) = (self.source.list(&WATCHED).await?, Vec::new());
+        let mut held: Vec<Task> =
+            tasks.iter().filter(|task| task.status.is_held()).cloned().collect();
+        for Lead { task, .. } in self.leads_among(tasks).await? {
             let Some(found) = self.assess(&task.id).await? else { continue };
             let branch = &found.facts.branch;
             let next = match (found.objection, found.awaited, found.step) {
@@ -110,7 +115,6 @@ impl Queue {
             previews.push(self.preview_of(found.facts.task, next));
         }
         let shown: HashSet<String> = previews.iter().map(|one| one.task.clone()).collect();
-        let mut held = self.source.list(&[Status::RequireInput, Status::Blocked]).await?;
         held.retain(|task| !shown.contains(&task.id));
         held.sort_by_key(Task::rank);
         previews

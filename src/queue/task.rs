@@ -80,6 +80,11 @@ impl Status {
         matches!(self, Self::InReview | Self::Complete)
     }
 
+    /// Whether the task waits for a person.
+    pub fn is_held(self) -> bool {
+        matches!(self, Self::RequireInput | Self::Blocked)
+    }
+
     /// As one word.
     pub fn word(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()

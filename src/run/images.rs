@@ -66,9 +66,8 @@ pub async fn for_services(images: &Images<'_>, settings: &Settings) -> Result<Ve
 }
 
 /// Fails where `--locked` would stop a new run, and needs no engine.
-pub fn vet_pins(plan: &Plan) -> Result<()> {
-    let settings = plan.settings();
-    if !settings.locked || !plan.known_images.is_empty() {
+pub fn vet_pins(settings: &Settings) -> Result<()> {
+    if !settings.locked {
         return Ok(());
     }
     let services = settings.services.values().map(|one| Source::Reference(one.image.to_string()));

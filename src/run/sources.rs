@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::guess::wants_base;
+use crate::config::foreign;
 use crate::config::layers::{self, Layer, Stack};
 use crate::config::trust::{RepositorySettings, confine};
-use crate::config::{Settings, foreign};
 use crate::image::Bundle;
 
 pub struct Sources {
@@ -21,8 +21,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn find(top: Option<&Path>, here: &Path) -> Result<Self> {
-        let mut user = Stack::default();
-        Layer::from_user_file()?.iter().try_for_each(|layer| user.push(layer))?;
+        let user = Stack::of(&Layer::from_user_file()?)?;
         let Some(top) = top else {
             return Ok(Self { user, own: None, image: Ok(None), foreign_variables: None });
         };
@@ -78,8 +77,5 @@ impl Sources {
 
 /// Whether the settings ask for a plain folder. A repository's file cannot say so.
 pub fn is_plain_folder(arguments: &[Layer]) -> Result<bool> {
-    let mut stack = Stack::default();
-    Layer::from_user_file()?.iter().chain(arguments).try_for_each(|layer| stack.push(layer))?;
-    let Settings { no_git, .. } = stack.settings;
-    Ok(no_git)
+    Ok(Stack::of(Layer::from_user_file()?.iter().chain(arguments))?.settings.no_git)
 }

@@ -7,6 +7,7 @@ use bstr::{BString, ByteSlice};
 
 use super::git::{Git, fields, unquote};
 use super::memo;
+use super::store::StoredFile;
 use crate::journal::Oid;
 use crate::journal::event::DiffStat;
 
@@ -91,14 +92,10 @@ impl Git {
 
     /// Every file, as an addition. A diff with the empty tree would take three times as long.
     pub fn listing(&self, tree: &Oid) -> Result<Vec<Change>> {
-        let parse = |entry: &[u8]| {
-            let (header, path) = entry.split_once_str("\t").context("unreadable tree")?;
-            let mut words = header.to_str()?.split(' ');
-            let (mode, id) = words.next().zip(words.next_back()).context("unreadable tree")?;
-            Ok(Change { path: path.into(), before: None, after: Blob::parse(mode, id)? })
-        };
+        let added =
+            |StoredFile { path, blob, .. }| Change { path, before: None, after: Some(blob) };
         let entries = self.run(&["ls-tree", "-r", "-z", "--full-tree", tree.as_str()])?;
-        fields(&entries).map(parse).collect()
+        fields(&entries).map(|entry| StoredFile::parse(entry).map(added)).collect()
     }
 
     /// Takes commits or trees. They go by standard input, so that the process can be started ahead.

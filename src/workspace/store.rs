@@ -27,6 +27,18 @@ pub struct StoredFile {
     pub size: u64,
 }
 
+impl StoredFile {
+    /// An entry of `git ls-tree -z`. The size is 0 where git gives none.
+    pub(super) fn parse(entry: &[u8]) -> Result<Self> {
+        let (header, path) = entry.split_once_str("\t").context("unreadable tree")?;
+        let mut words = header.to_str()?.split_ascii_whitespace();
+        let (mode, id) = words.next().zip(words.nth(1)).context("unreadable tree")?;
+        let blob = Blob { mode: u32::from_str_radix(mode, 8)?, id: id.to_owned().try_into()? };
+        let size = words.next().and_then(|size| size.parse().ok()).unwrap_or(0);
+        Ok(Self { path: path.into(), blob, size })
+    }
+}
+
 impl Store {
     pub fn open(folder: &RunFolder) -> Self {
         let path = folder.store();
@@ -182,21 +194,8 @@ impl Store {
     }
 
     pub fn files_below(&self, tree: &Oid, folder: &str) -> Result<Vec<StoredFile>> {
-        let parse = |entry: &[u8]| {
-            let (header, path) = entry.split_once_str("\t")?;
-            let [mode, _, id, size] =
-                header.to_str().ok()?.split_whitespace().collect::<Vec<_>>()[..]
-            else {
-                return None;
-            };
-            let blob = Blob {
-                mode: u32::from_str_radix(mode, 8).ok()?,
-                id: id.to_owned().try_into().ok()?,
-            };
-            Some(StoredFile { path: path.into(), blob, size: size.parse().unwrap_or(0) })
-        };
         let listing = self.git.run(&["ls-tree", "-r", "-l", "-z", tree.as_str(), "--", folder])?;
-        fields(&listing).map(|entry| parse(entry).context("unreadable tree")).collect()
+        fields(&listing).map(StoredFile::parse).collect()
     }
 
     /// The start of a file in a commit, as text.

@@ -77,7 +77,7 @@ fn a_mistake_is_reported_with_its_place_and_the_nearest_name() {
     for (name, hint) in [
         ("RALPHBOX_MAX_COSTS", "RALPHBOX_MAX_COST?"),
         ("RALPHBOX_MAX_ITERS", "RALPHBOX_MAX_ITERATIONS?"),
-        ("RALPHBOX_SPEND_LIMIT", "hint"),
+        ("RALPHBOX_SPEND_LIMIT", "lists the limits"),
         ("RALPHBOX_DRY_RUN", "give the flag --dry-run"),
     ] {
         with(name).refuses(2, "is not a setting").says(hint);

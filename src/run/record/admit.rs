@@ -224,10 +224,8 @@ impl Recording {
                 plan.settings().policy
             ));
         } else if !is_named || self.unpacked.is_some() {
-            let mut flags = Stack::default();
-            arguments.iter().try_for_each(|layer| flags.push(layer))?;
             plan.policy = run.policy.clone();
-            plan.policy.adjust(&flags.settings);
+            plan.policy.adjust(&Stack::of(arguments)?.settings);
             plan.stack.settings.policy = text::clip(&run.settings.policy, 100);
         }
         Ok(())
