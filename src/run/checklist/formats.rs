@@ -1,5 +1,6 @@
 //! The items of a Markdown plan and of a `prd.json`.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -9,34 +10,78 @@ use serde_json::Value;
 use super::Item;
 use crate::text;
 
+const BULLET: &str = r"(?:[-*+>•|]|#+|[0-9]+(?:\.[0-9]+)*[.)]?|[a-zA-Z][.)]|[ivx]+[.)])\s*";
+const TICKS: &str = "x ✓ ✔ ✅ ☑ done complete completed";
+
 /// A box that is missed ends a run early, so whatever looks like one in a list, a heading or a
 /// table counts. Any mark but a tick leaves it open.
 pub fn plan(markdown: &str) -> Vec<Item> {
+    static DEFINITION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\[([^\]]+)\]:"));
+    let lines: Vec<&str> = text::listed_lines(markdown).filter(|line| line.contains('[')).collect();
+    let definitions = lines.iter().filter_map(|line| DEFINITION.captures(line));
+    let links: HashSet<String> = definitions.map(|found| found[1].to_lowercase()).collect();
+    lines.iter().filter_map(|line| leading_box(line, &links).or_else(|| later_box(line))).collect()
+}
+
+/// A box right after the bullet, as in `- [x] Parse`. `links` are the names of reference links.
+fn leading_box(line: &str, links: &HashSet<String>) -> Option<Item> {
+    static LEADING: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(r"^(?<bullets>(?:{BULLET})*)\[(?<mark>[^\[\]]*)\](?<rest>.*)"))
+    });
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:[^!@^.\d]|\d+%){1,24}$"));
+    let found = LEADING.captures(line)?;
+    let (bullets, mark, rest) = (found["bullets"].trim(), found["mark"].trim(), &found["rest"]);
+    let is_link = rest.starts_with('(')
+        || rest.starts_with('[') && !rest.starts_with("[P]")
+        || rest.starts_with(':') && bullets.is_empty();
+    let is_box = if is_symbol(mark) {
+        !is_link || !mark.contains(char::is_alphabetic) && !is_tick(mark)
+    } else {
+        // Outside a list, words in brackets are as often a title, such as `## [Unreleased]`.
+        let is_listed = !bullets.trim_matches(['#', '>', ' ']).is_empty();
+        let is_status = is_listed || mark == mark.to_uppercase() || is_tick(mark);
+        is_status && WORDS.is_match(mark) && !is_link && !links.contains(&mark.to_lowercase())
+    };
+    is_box.then(|| Item::new(&rest.replace("**", ""), is_tick(mark)))
+}
+
+/// A box after a label, in a table's cell or at the end of an item, as in `- Task 2: [ ] Parse`.
+fn later_box(line: &str) -> Option<Item> {
     static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        let bullet = r"(?:[-*+>•|]|#+|[0-9]+(?:\.[0-9]+)*[.)]?|[a-zA-Z][.)]|[ivx]+[.)])\s*";
-        let mark = r"[-~/>?!.o*_+=<]|(?i:wip|todo|blocked|in progress)";
+        let (label, mark) = (r"(?:[:|–—]|\s-|\*\*)\s*", r"\[(?<mark>[^\[\]]{1,3})\]");
         [
-            // A link can be called `x`, and has its target next.
-            format!(r"^(?:{bullet})*(?:\[\s*(?:{mark})?\s*\]|\[\s*(?<tick>[xX✓✔])\s*\](?:$|[^(\[:]|\[P\]))"),
-            format!(r"^{bullet}.*?[\s|]\[(?: |(?<tick>[xX]))\](?:$|[\s|])"),
+            format!(r"^{BULLET}.*?{label}{mark}(?:$|[\s|])"),
+            format!(r"^{BULLET}.*\s{mark}\s*(?:$|\||[-–—]\s)"),
             r"`[^`]*`".into(),
         ]
-        .map(|pattern| Regex::new(&pattern).expect("valid"))
+        .map(|text| pattern(&text))
     });
-    static BOX: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[[^\]]*\]").expect("valid"));
-    let [leading, later, code] = &*PATTERNS;
-    let item = |line: &str| {
-        if let Some(found) = leading.captures(line) {
-            return Some(Item::new(
-                &line.split_once(']')?.1.replace("**", ""),
-                found.name("tick").is_some(),
-            ));
-        }
-        let is_done = later.captures(&code.replace_all(line, ""))?.name("tick").is_some();
-        let name = BOX.replace_all(line, "").replace("**", "").replace('|', " ");
-        Some(Item::new(name.trim_start_matches(['-', '*', '+', '#', ' ']), is_done))
-    };
-    text::listed_lines(markdown).filter(|line| line.contains('[')).filter_map(item).collect()
+    static BOX: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[[^\]]*\]"));
+    let [after_label, at_end, code] = &*PATTERNS;
+    let prose = code.replace_all(line, "");
+    let marks = [after_label, at_end].into_iter().filter_map(|form| form.captures(&prose));
+    let mut marks = marks.map(|found| found["mark"].trim().to_owned());
+    // Here a letter is more likely a tag, and dots a gap in a quotation.
+    let mark = marks.find(|mark| {
+        is_tick(mark) || !mark.contains(|c: char| c.is_alphanumeric() || ".…".contains(c))
+    })?;
+    let name = BOX.replace_all(line, "").replace("**", "").replace('|', " ");
+    Some(Item::new(name.trim_start_matches(['-', '*', '+', '#', ' ']), is_tick(&mark)))
+}
+
+/// Whether a mark is blank, one letter, or has neither letters nor digits.
+fn is_symbol(mark: &str) -> bool {
+    let is_letter = mark.chars().count() == 1 && mark.starts_with(char::is_alphabetic);
+    is_letter || !mark.contains(char::is_alphanumeric)
+}
+
+fn is_tick(mark: &str) -> bool {
+    // The selector only asks for the emoji form of the sign before it.
+    text::is_among(TICKS, mark.to_lowercase().trim_end_matches('\u{fe0f}'))
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("valid")
 }
 
 pub fn prd(json: &str) -> Result<Vec<Item>, serde_json::Error> {
@@ -97,6 +142,33 @@ mod tests {
             assert!(matches!(&plan(line)[..], [Item { is_done: false, .. }]), "{line}");
         }
         assert_eq!(read("| login | [x] |\n- Return `[ ]` or a[0] for [1]"), "+login");
+    }
+
+    #[test]
+    fn any_mark_but_a_tick_leaves_a_box_open() {
+        let plan = "- [x] a\n- [🔄] b\n- [❌] c\n- [PARTIAL] d\n- [needs review] e\n- [⚠️] f\n\
+                    - [50%] g\n| h | [🔄] |\n### [BLOCKED] i\n- [✅] j\n- [✔️] k\n- [Done] l\n";
+        assert_eq!(read(plan), "+a -b -c -d -e -f -g -h -i +j +k +l");
+    }
+
+    #[test]
+    fn other_brackets_are_no_boxes() {
+        for text in [
+            "- [2027-01-04] Began",
+            "- [Jan 4] Began",
+            "- [1] A source",
+            "- [the guide](docs/guide.md) has more",
+            "- [guide][1] has more",
+            "- [guide] has more\n\n[Guide]: https://a.test",
+            "- [[Other page]]",
+            "- [docs/guide.md] has more",
+            "## [Unreleased]",
+            "> [!NOTE]",
+            "- Mark an open item with [ ] and a finished one with [x] as you go",
+            "- It said: [...] and so on",
+        ] {
+            assert_eq!(read(text), "", "{text}");
+        }
     }
 
     #[test]
