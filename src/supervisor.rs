@@ -45,8 +45,10 @@ pub struct Job {
     pub log: String,
     pub model: Option<Arc<ModelDoor>>,
     pub forwards: Forwards,
-    /// Filled during setup, and answered from in any other phase.
+    /// Keeps its downloads, and answers it where the registries are closed.
     pub shelf: Option<Arc<Shelf>>,
+    /// In place of the settings' time limit.
+    pub timeout: Option<Duration>,
 }
 
 impl Job {
@@ -60,6 +62,7 @@ impl Job {
             model: None,
             forwards: Forwards::new(),
             shelf: None,
+            timeout: None,
         }
     }
 }
@@ -122,11 +125,10 @@ impl Supervisor {
         mut hear: impl FnMut(Pipe, &[u8]) -> Result<()>,
     ) -> Result<Ran> {
         let settings = self.journal.read(|state| state.start.settings.clone());
-        let timeout = if job.phase == Phase::Agent {
-            settings.iteration_timeout
-        } else {
-            settings.check_timeout
-        };
+        let timeout = job.timeout.unwrap_or(match job.phase {
+            Phase::Agent => settings.iteration_timeout.0,
+            Phase::Setup | Phase::Checks => settings.least_check_time(),
+        });
         let (command, visit) = self.admit(sandbox, *wear, &job).await?;
         let (clock, log) = (&self.journal.clock, self.logs.join(job.log));
         let started = clock.now();
@@ -164,7 +166,7 @@ impl Supervisor {
                         break None;
                     }
                 },
-                () = clock.sleep_until(started + timeout.0), if cut_short.is_none() => End::Timeout,
+                () = clock.sleep_until(started + timeout), if cut_short.is_none() => End::Timeout,
                 () = self.halt.cancelled(), if cut_short.is_none() => End::Stopped,
                 () = &mut stop, if cut_short.is_none() => End::Stopped,
                 () = sleep_until(cut_short.map_or_else(Instant::now, |(_, deadline)| deadline)), if cut_short.is_some() => break None,

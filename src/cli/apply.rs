@@ -48,15 +48,17 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
         Problem::input("a plain folder has no branches", "drop --branch")
     );
     args.branch.iter().try_for_each(|branch| repository.ensure_branch_is_free(branch))?;
-    if state.tip_verified.is_none() {
+    // Only a branch brings the commits below the last one along.
+    if state.tip_verified.is_none() || args.branch.is_some() && !state.may_land() {
         terminal.say(&[Line::plain("Checking the last passing iteration on a clean copy")]);
         super::run::launcher(terminal)?.verify_tip(&folder, &journal).await?;
         let problem = Problem::environment(
             "nothing was applied: the work did not pass on a clean copy",
             format!("go on with `ralphbox resume {id}`"),
         );
-        ensure!(journal.read(|state| state.tip_verified.is_some()), problem);
+        ensure!(journal.read(|state| state.may_land() && state.commits > 0), problem);
     }
+    let state = journal.read(RunState::clone);
 
     let lines = match &args.branch {
         None => to_checkout(&folder, &journal)?,

@@ -135,6 +135,8 @@ fn settings_file(settings: &Settings, toolchain: Option<&str>) -> String {
 
 # Installs dependencies, in place of the toolchain's own command.
 {}
+# The only files that it sees. Without them, it runs again for every change.
+# setup-inputs = ["Makefile", "requirements.txt"]
 
 # Paths that the agent may not change, as in .gitignore.
 # protect = ["tests/"]

@@ -35,8 +35,8 @@ impl Subset for Changeable {
     const SHOWS_DEFAULTS: bool = false;
     const KEYS: Keys = Keys::Only(
         "max-iterations max-runtime max-cost max-tokens max-failures max-wait max-output \
-         stuck-after stuck-similarity iteration-timeout check-timeout memory cpus pids disk setup check \
-         check-retries allow-host registry registry-auth private-host unprotect allow-secret env \
+         stuck-after stuck-similarity iteration-timeout check-timeout memory cpus pids disk setup \
+         setup-inputs check check-retries allow-host registry registry-auth private-host unprotect allow-secret env \
          model model-url ca-bundle apply events notify",
     );
 }

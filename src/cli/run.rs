@@ -210,11 +210,13 @@ fn dry_run(plan: &Plan, json: bool) -> Result<()> {
         Line::plain(format!("  {:40}", format!("{key} = {value}")))
             .and(Tone::Quiet, format!("  # {}", origin(key)))
     }));
-    if let Some(setup) =
-        plan.guess.toolchain.as_ref().and_then(|toolchain| toolchain.setup.as_ref())
-    {
-        lines.extend([Line::default(), Line::new(Tone::Strong, "Setup")]);
-        lines.extend(setup.lines().map(|line| Line::plain(format!("  {line}"))));
+    let steps = plan.guess.toolchain.iter().flat_map(|toolchain| {
+        [("Setup: dependencies", &toolchain.setup), ("Setup: project", &toolchain.build)]
+    });
+    for (heading, script) in steps {
+        let Some(script) = script else { continue };
+        lines.extend([Line::default(), Line::new(Tone::Strong, heading)]);
+        lines.extend(script.lines().map(|line| Line::plain(format!("  {line}"))));
     }
     lines.extend([Line::default(), Line::new(Tone::Strong, "Prompt")]);
     lines.extend(plan.first_prompt().lines().map(Line::plain));

@@ -35,8 +35,8 @@ struct Checking;
 
 impl Subset for Checking {
     const KEYS: Keys = Keys::Only(
-        "image base dockerfile build-context locked toolchain include setup check check-retries \
-         check-files until bdd-runner policy allow-host registry registry-auth private-host \
+        "image base dockerfile build-context locked toolchain include setup setup-inputs check \
+         check-retries check-files until bdd-runner policy allow-host registry registry-auth private-host \
          protect unprotect allow-secret env check-timeout memory cpus pids disk max-output from \
          ca-bundle build-network",
     );

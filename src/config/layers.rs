@@ -169,6 +169,13 @@ impl Stack {
 
     pub fn push(&mut self, layer: &Layer) -> Result<()> {
         let mut values = as_map(&self.settings)?;
+        // Inputs are those of one command, and would hide files from another.
+        if layer.values.get("setup").is_some_and(|setup| *setup != values["setup"])
+            && self.settings.setup.is_some()
+        {
+            values.remove("setup-inputs");
+            self.origins.remove("setup-inputs");
+        }
         for (key, value) in &layer.values {
             let rivals =
                 RIVALS.iter().filter(|pair| pair.contains(&key.as_str()) && is_on(Some(value)));

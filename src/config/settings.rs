@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
@@ -98,6 +99,11 @@ pub struct Settings {
     /// Install dependencies, in a sandbox [default: the toolchain's]
     #[arg(long, value_name = "CMD", help_heading = TASK)]
     pub setup: Option<NonBlank>,
+
+    /// The only files that --setup sees, so that it runs again only when they change (repeatable) [default: all]
+    #[arg(long, value_name = "GLOB", help_heading = TASK)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub setup_inputs: Vec<PathPattern>,
 
     /// A command that must exit 0 for work to land (repeatable)
     #[arg(long, value_name = "CMD", help_heading = TASK)]
@@ -220,9 +226,9 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "30m", help_heading = LIMITS)]
     pub iteration_timeout: Span,
 
-    /// Time for one check, and for setup
-    #[arg(long, value_name = "TIME", default_value = "15m", help_heading = LIMITS)]
-    pub check_timeout: Span,
+    /// Time for one check, and for a step of setup [default: 15m, or three times what the check took at the start]
+    #[arg(long, value_name = "TIME", help_heading = LIMITS)]
+    pub check_timeout: Option<Span>,
 
     /// Memory of each container
     #[arg(long, value_name = "SIZE", default_value = "4g", help_heading = LIMITS)]
@@ -319,6 +325,11 @@ impl Settings {
             }
         };
         Self::augment_args(clap::Command::new("")).get_arguments().map(with_variable).collect()
+    }
+
+    /// The time limit of setup's steps. Unless it is set, a slow check gets more.
+    pub fn least_check_time(&self) -> Duration {
+        self.check_timeout.map_or(Duration::from_secs(15 * 60), |limit| limit.0)
     }
 
     /// Whether passing checks alone complete the run.

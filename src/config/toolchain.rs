@@ -33,9 +33,16 @@ pub struct Profile {
     pub dependency_files: Vec<PathPattern>,
     pub ignores: Vec<String>,
     pub check: Option<String>,
+    /// Replaces `check` in a project that has this file, here or above.
+    workspace_check: Option<WorkspaceCheck>,
     check_needs: Option<Clue>,
+    /// Whether `check` is also run in each member of a Node workspace that has a test script.
+    pub tests_each_package: bool,
     pub environment: String,
+    /// Shell lines that both steps of setup begin with.
+    pub prepare: String,
     pub setup: Option<String>,
+    pub build: Option<String>,
     pub rehearsal: Option<String>,
 }
 
@@ -48,14 +55,28 @@ struct Clue {
     image: Option<String>,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WorkspaceCheck {
+    file: String,
+    check: String,
+}
+
 /// What a run keeps of its profile.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Toolchain {
     pub title: String,
     /// Shell lines that come before every command.
     pub environment: String,
+    /// Installs the dependencies.
     pub setup: Option<String>,
     pub dependency_files: Vec<PathPattern>,
+    /// Whether `setup` needs no other files than those. In journal format 1 it built the project too.
+    #[serde(default)]
+    pub setup_is_isolated: bool,
+    /// Installs and builds the project itself.
+    #[serde(default)]
+    pub build: Option<String>,
     /// A command that must succeed in the image, because the check is the profile's.
     pub probe: Option<String>,
     /// Loads the check's programs in a container that waits for a candidate.
@@ -134,6 +155,10 @@ impl Profile {
 
     /// A project that has no manifest yet will get its tests along with one.
     pub fn check(&self, read: ProjectFiles) -> Result<Option<&str>> {
+        if let Some(workspace) = self.workspace_check.as_ref().filter(|it| read(&it.file).is_some())
+        {
+            return Ok(Some(&workspace.check));
+        }
         let is_missing = match &self.check_needs {
             Some(clue) => read(&clue.file).is_some() && clue.find(read)?.is_none(),
             None => false,
@@ -207,12 +232,16 @@ mod tests {
     fn each_kind_of_project_gets_its_pinned_image_and_its_test_command() {
         let tested = r#"{"scripts": {"test": "vitest"}, "engines": {"node": "^20.1"}}"#;
         for (files, expected) in [
-            (&[("Cargo.toml", ""), ("package.json", "")][..], "rust, rust:1-bookworm, cargo test"),
+            (
+                &[("Cargo.toml", ""), ("package.json", "")][..],
+                "rust, rust:1-bookworm, cargo test --workspace",
+            ),
             (
                 &[("Cargo.toml", ""), ("rust-toolchain.toml", "channel = \"1.85.1\"")],
-                "rust, rust:1.85.1-bookworm, cargo test",
+                "rust, rust:1.85.1-bookworm, cargo test --workspace",
             ),
             (&[("go.mod", "module a\n\ngo 1.24.2\n")], "go, golang:1.24, go test ./..."),
+            (&[("go.work", "use ./a")], "go, golang:1, go test $(go list -m -f '{{.Dir}}/...')"),
             (
                 &[("pyproject.toml", "requires-python = \">=3.8\"")],
                 "python, default, python3 -m pytest",

@@ -109,8 +109,9 @@ impl RepositorySettings {
 /// Whether a stranger may set this key as they have, without making the run any looser than ours.
 pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
     match key {
-        "prompt" | "prompt-file" | "toolchain" | "setup" | "check" | "check-files" | "until"
-        | "completion-promise" | "protect" | "bdd-runner" | "no-local-context" => true,
+        "prompt" | "prompt-file" | "toolchain" | "setup" | "setup-inputs" | "check"
+        | "check-files" | "until" | "completion-promise" | "protect" | "bdd-runner"
+        | "no-local-context" => true,
         "locked" => theirs.locked >= ours.locked,
         "check-retries" => theirs.check_retries <= ours.check_retries,
         "max-iterations" => theirs.max_iterations <= ours.max_iterations,
@@ -125,7 +126,7 @@ pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
                 && (ours.stuck_after == 0 || theirs.stuck_after <= ours.stuck_after)
         }
         "iteration-timeout" => theirs.iteration_timeout <= ours.iteration_timeout,
-        "check-timeout" => theirs.check_timeout <= ours.check_timeout,
+        "check-timeout" => theirs.least_check_time() <= ours.least_check_time(),
         "memory" => theirs.memory <= ours.memory,
         "cpus" => theirs.cpus <= ours.cpus,
         "pids" => theirs.pids <= ours.pids,

@@ -1,36 +1,53 @@
-//! Clean snapshots that outlive their run, so that the next one needs no setup.
+//! The results of dependency steps, and their downloads, kept for later runs.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bstr::BString;
+use serde::{Deserialize, Serialize};
 
 use crate::config::dirs;
+use crate::gateway::Shelf;
+use crate::guest::protocol::Stamp;
 use crate::sandbox::Site;
 use crate::sandbox::engine::Engine;
 use crate::text::secrets::digest;
-use crate::workspace::Inventory;
+use crate::workspace::Wear;
 
 /// Enough for going back and forth between two branches.
 const KEPT_PER_REPOSITORY: usize = 2;
 const INVENTORY: &str = "inventory";
+const DOWNLOADS: &str = "downloads";
+/// Begins the name of an empty file that stands for a pair of volumes.
+const VOLUMES: &str = "volumes";
 
-/// A folder that names two volumes and says what they hold. It is not removed while it is open.
+/// The folder of one cache key. It is not removed while it is open.
 pub struct CachedSetup {
     folder: PathBuf,
     lock: File,
 }
 
+/// What a dependency step left in a pair of volumes.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inventory {
+    pub site: String,
+    /// The volumes are used only while they have this digest.
+    pub digest: Stamp,
+    /// The project's own files that the step changed or removed.
+    pub changed: Vec<BString>,
+    pub wear: Wear,
+}
+
 impl CachedSetup {
     /// The newest finished one for this key.
-    pub fn find(repository: &Path, key: &str) -> Result<Option<(Self, Inventory)>> {
+    pub fn find(repository: &Path, key: &str) -> Result<Option<Self>> {
         let open = |folder: PathBuf| {
             let lock = File::open(&folder).ok().filter(|lock| lock.try_lock_shared().is_ok())?;
-            // One that another version of ralphbox wrote may not decode. It is only a cache.
-            let inventory =
-                postcard::from_bytes(&std::fs::read(folder.join(INVENTORY)).ok()?).ok()?;
+            folder.join(INVENTORY).metadata().ok()?;
             lock.set_modified(std::time::SystemTime::now()).ok()?;
-            Some((Self { folder, lock }, inventory))
+            Some(Self { folder, lock })
         };
         let prefix = format!("{}-{}-", short(repository), &key[..16]);
         Ok(newest_first()?
@@ -49,18 +66,42 @@ impl CachedSetup {
         Ok(Self { folder, lock })
     }
 
-    pub fn site(&self) -> Site {
-        Site::lasting(format!("ralphbox-setup-{}", name(&self.folder)))
+    /// `None` if the step failed, or if another version of ralphbox wrote it.
+    pub fn inventory(&self) -> Option<Inventory> {
+        postcard::from_bytes(&std::fs::read(self.folder.join(INVENTORY)).ok()?).ok()?
     }
 
-    pub fn downloads(&self) -> PathBuf {
-        self.folder.join("downloads")
+    /// Names volumes that are removed along with this folder.
+    pub fn new_site(&self) -> Result<Site> {
+        let suffix = format!("-{:08x}", fastrand::u32(..));
+        fs_err::write(self.folder.join(format!("{VOLUMES}{suffix}")), "")?;
+        Ok(self.site(&suffix))
     }
 
-    pub fn finish(&self, inventory: &Inventory) -> Result<()> {
-        let draft = self.folder.join("draft");
-        fs_err::write(&draft, postcard::to_stdvec(inventory)?)?;
-        Ok(fs_err::rename(draft, self.folder.join(INVENTORY))?)
+    fn site(&self, suffix: &str) -> Site {
+        Site::lasting(format!("ralphbox-setup-{}{suffix}", name(&self.folder)))
+    }
+
+    /// Folders of earlier releases have one pair, with no suffix and no file for it.
+    fn sites(&self) -> Vec<Site> {
+        let names: Vec<String> = children(&self.folder).map(|file| name(&file)).collect();
+        let suffixes = names.iter().filter_map(|name| name.strip_prefix(VOLUMES));
+        suffixes.chain([""]).map(|suffix| self.site(suffix)).collect()
+    }
+
+    /// Its downloads, which draw on those of the repository's other keys.
+    pub fn downloads(&self, repository: &Path) -> Result<Shelf> {
+        let mut others = newest_first()?;
+        others.retain(|other| *other != self.folder && name(other).starts_with(&short(repository)));
+        let others = others.iter().map(|folder| folder.join(DOWNLOADS)).collect();
+        Ok(Shelf::new(self.folder.join(DOWNLOADS), others))
+    }
+
+    /// Offers it to later runs. Without an inventory, they get only the downloads.
+    pub fn finish(&self, inventory: Option<&Inventory>) -> Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+        draft.write_all(&postcard::to_stdvec(&inventory)?)?;
+        Ok(draft.persist(self.folder.join(INVENTORY)).map(drop)?)
     }
 
     /// Removes those that were never finished, a repository's older ones, and the unwanted.
@@ -84,10 +125,9 @@ impl CachedSetup {
             {
                 let setup = Self { folder, lock };
                 let _ = std::fs::remove_file(setup.folder.join(INVENTORY));
-                futures::future::try_join_all(
-                    setup.site().volumes().iter().map(|volume| engine.remove(volume)),
-                )
-                .await?;
+                let volumes: Vec<_> = setup.sites().iter().flat_map(Site::volumes).collect();
+                futures::future::try_join_all(volumes.iter().map(|volume| engine.remove(volume)))
+                    .await?;
                 fs_err::remove_dir_all(&setup.folder)?;
                 drop(setup.lock);
                 removed += 1;
@@ -108,13 +148,12 @@ fn root() -> Result<PathBuf> {
     Ok(dirs::state()?.join("setups"))
 }
 
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 fn newest_first() -> Result<Vec<PathBuf>> {
-    let mut folders: Vec<PathBuf> = std::fs::read_dir(root()?)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect();
+    let mut folders: Vec<PathBuf> = children(&root()?).collect();
     folders.sort_by_cached_key(|folder| {
         std::cmp::Reverse(folder.metadata().and_then(|data| data.modified()).ok())
     });

@@ -97,7 +97,7 @@ impl Services {
                 }
             }
         };
-        let fault = match tokio::time::timeout(READY_TIMEOUT.min(settings.check_timeout.0), wait)
+        let fault = match tokio::time::timeout(READY_TIMEOUT.min(settings.least_check_time()), wait)
             .await
         {
             Ok(Ok(true)) => {

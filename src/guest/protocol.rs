@@ -48,9 +48,10 @@ pub enum Request {
     },
     /// Answered with [`Scanned`].
     Scan,
-    /// Like a scan, but answered with the outermost ignored paths and those in the home folder.
-    Ignored,
-    /// Answered with one [`Stamp`] for all that lies below these paths, caches apart.
+    /// Answered with whether the workspace holds nothing at all, not even `.git`.
+    IsEmpty,
+    /// Answered with one [`Stamp`] for the names, modes, sizes and modification times of all that
+    /// lies below these paths. It is the same wherever they are mounted.
     Digest(Vec<BString>),
     /// Answered with an archive of these workspace files, in this order.
     Read(Vec<BString>),

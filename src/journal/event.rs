@@ -12,14 +12,14 @@ pub use super::start::{
     AgentImage, Author, Brief, LeftOut, Lineage, Origin, ServiceImage, Start, Task,
 };
 pub use super::verdict::{
-    AgentEnd, CheckRun, Claim, Collection, Decision, DiffStat, End, Flag, Guard, Progress, Refusal,
-    Verdict, all_passed,
+    AgentEnd, CheckRun, Claim, Collection, Decision, DiffStat, End, Flag, Guard, Obstacle,
+    Progress, Refusal, Verdict, all_passed,
 };
 use crate::config::hosts::Endpoint;
 use crate::config::policy::{Access, Phase};
 use crate::config::{Policy, Settings};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// One line of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,6 +112,15 @@ pub enum Event {
     /// The provider cut the iteration short. It does not count, and its work stays.
     IterationVoided,
     Judged(Verdict),
+    /// The checks on a clean copy of a commit that had passed them on a warm one. If they fail, the
+    /// commit is withdrawn, and its changes go into the next that passes.
+    Confirmed {
+        iteration: u32,
+        commit: Oid,
+        checks: Vec<CheckRun>,
+    },
+    /// The last iteration is to be judged again, since the checks or the setup have changed.
+    Reopened,
     /// What a person made of the last iteration.
     Reviewed(Decision),
     /// The records before this one are another machine's. Their work stands, and their verdicts do not.

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::event::{
-    CheckRun, Claim, Decision, Event, Flag, Guard, NetworkRefusal, Oid, Outcome, Record, Verdict,
-    all_passed,
+    CheckRun, Claim, Decision, End, Event, Flag, Guard, NetworkRefusal, Oid, Outcome, Record,
+    Verdict, all_passed,
 };
+use super::purpose::Check;
 use super::{Iteration, Past, RunState};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
@@ -16,14 +17,31 @@ const RECENT_MESSAGES: usize = 5;
 /// An agent can be refused without end. The journal has every refusal; the summary needs a few.
 const MAX_REFUSALS: usize = 50;
 
+/// The last passing commit, with what the run knows of it.
+#[derive(Clone, Debug)]
+struct Tip {
+    commit: Oid,
+    commits: u32,
+    step: usize,
+    verified: Option<Vec<CheckRun>>,
+    flags: BTreeSet<Flag>,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Undo {
-    tip: Oid,
-    commits: u32,
-    tip_step: usize,
-    tip_verified: Option<Vec<CheckRun>>,
-    flags: BTreeSet<Flag>,
+    tip: Tip,
     vanished: Vec<String>,
+}
+
+/// A commit that has passed only a warm check.
+#[derive(Clone, Debug)]
+pub struct Unconfirmed {
+    pub commit: Oid,
+    pub iteration: u32,
+    /// Those that its trailers name.
+    pub checks: Vec<Check>,
+    /// What the run goes back to if it fails a clean one.
+    parent: Tip,
 }
 
 impl RunState {
@@ -31,18 +49,27 @@ impl RunState {
         self.active = Duration::from_millis(record.active_ms);
         match &record.event {
             Event::Resumed { settings, policy } => {
-                if settings.check != self.start.settings.check {
-                    (self.baseline, self.tip_verified) = (None, None);
-                    self.withdraw_claim();
+                let before = &self.start.settings;
+                let has_new_setup =
+                    settings.setup != before.setup || settings.setup_inputs != before.setup_inputs;
+                if has_new_setup || settings.check != before.check {
+                    self.outdate_results();
                 }
+                self.is_workspace_outdated |= has_new_setup;
                 (self.start.brief.settings, self.start.brief.policy) =
                     ((**settings).clone(), (**policy).clone());
                 self.settle();
                 (self.ended, self.waiting) = (None, None);
             }
             Event::Warning { text } => self.warnings.push(text.clone()),
-            Event::WorkspaceFilled { site } => self.workspace_site = Some(site.clone()),
-            Event::Baseline { checks } => self.baseline = Some(checks.clone()),
+            Event::WorkspaceFilled { site } => {
+                self.workspace_site = Some(site.clone());
+                self.is_workspace_outdated = false;
+            }
+            Event::Baseline { checks } => {
+                self.baseline = Some(checks.clone());
+                self.note_runs(checks);
+            }
             Event::Progressed(progress) => self.progress = Some(*progress),
             Event::StepStarted { step } => {
                 self.step = Some((*step, self.history.len()));
@@ -53,6 +80,8 @@ impl RunState {
             Event::Imported => {
                 (self.tip, self.commits) = (self.start.origin.commit.clone(), 0);
                 (self.tip_verified, self.before_last, self.waiting) = (None, None, None);
+                self.unconfirmed.clear();
+                self.first_runs.clear();
                 self.flags.clear();
                 self.protected_refusals.clear();
                 self.settle();
@@ -97,10 +126,14 @@ impl RunState {
             }
             Event::IterationVoided => self.current = None,
             Event::Judged(verdict) => self.close_iteration(verdict),
-            Event::Verified { checks } => {
-                self.tip_verified = all_passed(checks).then(|| checks.clone())
+            Event::Confirmed { commit, checks, .. } => self.confirm(commit, checks),
+            Event::Reopened => self.reopen_iteration(),
+            Event::Verified { checks } if all_passed(checks) => self.verify_tip(checks),
+            Event::Verified { .. } => self.tip_verified = None,
+            Event::Landed(landing) => {
+                self.landed = Some(landing.clone());
+                self.unconfirmed.clear();
             }
-            Event::Landed(landing) => self.landed = Some(landing.clone()),
             Event::Applied { commit } => self.applied = Some(commit.clone()),
             Event::Ended(ending) => {
                 // Whoever resumes has seen why the run gave up, and wants another try.
@@ -129,15 +162,17 @@ impl RunState {
         self.is_first_refusal = self.refused_hosts.len() > known;
     }
 
+    /// The state that a verdict on the current iteration would lead to.
+    pub fn after(&self, verdict: &Verdict) -> Self {
+        let mut state = self.clone();
+        state.close_iteration(verdict);
+        state
+    }
+
     fn close_iteration(&mut self, verdict: &Verdict) {
-        self.before_last = Some(Undo {
-            tip: self.tip.clone(),
-            commits: self.commits,
-            tip_step: self.tip_step,
-            tip_verified: self.tip_verified.clone(),
-            flags: self.flags.clone(),
-            vanished: std::mem::replace(&mut self.vanished, verdict.vanished.clone()),
-        });
+        let vanished = std::mem::replace(&mut self.vanished, verdict.vanished.clone());
+        self.before_last = Some(Undo { tip: self.save_tip(), vanished });
+        self.is_verdict_outdated = false;
         let mut iteration = self.current.take().unwrap_or_default();
         let end = iteration.agent.as_ref().map(|agent| agent.end);
         self.history.push(Past {
@@ -159,17 +194,22 @@ impl RunState {
         for refusal in verdict.refusals.iter().filter(|refusal| refusal.guard == Guard::Protected) {
             *self.protected_refusals.entry(refusal.path.clone()).or_default() += 1;
         }
-        let flaky =
-            verdict.checks.iter().filter(|check| check.attempts > 1 && check.end.is_success());
-        self.flaky.extend(flaky.map(|check| check.command.clone()));
+        self.note_runs(&verdict.checks);
+        self.note_flaky(&verdict.checks);
         if let Some(commit) = &verdict.passed {
             if *commit != self.tip {
+                self.unconfirmed.push(Unconfirmed {
+                    commit: commit.clone(),
+                    iteration: iteration.number,
+                    checks: self.start.checks_at(self.step_index()),
+                    parent: self.save_tip(),
+                });
                 self.tip_step = self.step_index();
                 (self.tip, self.commits, self.tip_verified) =
                     (commit.clone(), self.commits + 1, None);
             }
-            if verdict.clean {
-                self.tip_verified = Some(verdict.checks.clone());
+            if verdict.clean || verdict.checks.is_empty() {
+                self.verify_tip(&verdict.checks);
             }
             self.flags.extend(verdict.flags.iter().cloned());
         }
@@ -192,13 +232,97 @@ impl RunState {
         if let (true, Some(before), Some(past), Some(verdict)) =
             (decision.discard, self.before_last.take(), self.history.last(), &mut last.verdict)
         {
-            (self.tip, self.commits, self.tip_verified) =
-                (before.tip, before.commits, before.tip_verified);
-            (self.tip_step, self.flags, self.vanished) =
-                (before.tip_step, before.flags, before.vanished);
             (self.work, self.iteration_base) = (past.before.clone(), past.before.clone());
             verdict.passed = None;
+            self.vanished = before.vanished;
+            self.restore_tip(before.tip);
         }
+    }
+
+    fn note_runs(&mut self, runs: &[CheckRun]) {
+        for run in runs.iter().filter(|run| run.obstacle.is_none()) {
+            let took = if run.end == End::Timeout { 0 } else { run.duration_ms };
+            self.first_runs.entry(run.command.clone()).or_insert(Duration::from_millis(took));
+        }
+    }
+
+    fn verify_tip(&mut self, checks: &[CheckRun]) {
+        self.tip_verified = Some(checks.to_vec());
+        self.unconfirmed.pop_if(|last| last.commit == self.tip);
+    }
+
+    fn confirm(&mut self, commit: &Oid, runs: &[CheckRun]) {
+        if self.unconfirmed.first().is_none_or(|first| first.commit != *commit) {
+            return;
+        }
+        let (first, has_passed) = (self.unconfirmed.remove(0), all_passed(runs));
+        self.note_flaky(runs);
+        if let Some(verdict) = self.last.as_mut().and_then(|last| last.verdict.as_mut()) {
+            if verdict.passed.as_ref() == Some(commit) {
+                (verdict.checks, verdict.clean) = (runs.to_vec(), true);
+            } else if !has_passed {
+                // A later commit goes with it, and its work may well pass.
+                self.is_verdict_outdated = true;
+            }
+            verdict.passed.take_if(|_| !has_passed);
+        }
+        if !has_passed {
+            self.restore_tip(first.parent);
+        } else if *commit == self.tip && first.checks == self.start.checks_at(self.tip_step) {
+            self.tip_verified = Some(runs.to_vec());
+        }
+    }
+
+    fn note_flaky(&mut self, runs: &[CheckRun]) {
+        let flaky = runs.iter().filter(|check| check.attempts > 1 && check.end.is_success());
+        self.flaky.extend(flaky.map(|check| check.command.clone()));
+    }
+
+    /// Takes back the last verdict, and with it any commit that it made and that has not landed.
+    fn reopen_iteration(&mut self) {
+        let was_failing = self.failed_criteria().is_some();
+        let (Some(last), Some(before), Some(past)) =
+            (self.last.take(), self.before_last.take(), self.history.pop())
+        else {
+            return;
+        };
+        let has_landed = self.landed.as_ref().is_some_and(|landed| landed.commit == self.tip);
+        if !has_landed && before.tip.commits < self.commits {
+            self.restore_tip(before.tip);
+        }
+        self.vanished = before.vanished;
+        self.iteration_base = past.before;
+        self.recent_messages.pop_back();
+        self.streaks_from = self.streaks_from.min(self.history.len());
+        self.criteria_failures = self.criteria_failures.saturating_sub(was_failing.into());
+        self.current = Some(Iteration { verdict: None, is_reopened: true, ..last });
+    }
+
+    /// The checks or the setup have changed.
+    fn outdate_results(&mut self) {
+        (self.baseline, self.tip_verified, self.is_verdict_outdated) = (None, None, true);
+        let saved = self.unconfirmed.iter_mut().map(|commit| &mut commit.parent);
+        for tip in saved.chain(self.before_last.as_mut().map(|before| &mut before.tip)) {
+            tip.verified = None;
+        }
+        self.first_runs.clear();
+        self.withdraw_claim();
+    }
+
+    fn save_tip(&self) -> Tip {
+        Tip {
+            commit: self.tip.clone(),
+            commits: self.commits,
+            step: self.tip_step,
+            verified: self.tip_verified.clone(),
+            flags: self.flags.clone(),
+        }
+    }
+
+    fn restore_tip(&mut self, tip: Tip) {
+        self.unconfirmed.retain(|commit| commit.parent.commits < tip.commits);
+        (self.tip, self.commits, self.tip_step) = (tip.commit, tip.commits, tip.step);
+        (self.tip_verified, self.flags) = (tip.verified, tip.flags);
     }
 
     fn settle(&mut self) {

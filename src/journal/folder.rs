@@ -136,6 +136,11 @@ impl RunFolder {
         self.path.join("store.git")
     }
 
+    /// What setup made in the agent's volumes of this name.
+    pub fn installed(&self, site: &str) -> PathBuf {
+        self.path.join(format!("{site}.installed"))
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.path.join("logs")
     }

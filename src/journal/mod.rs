@@ -16,6 +16,7 @@ mod writer;
 
 pub use clock::Clock;
 pub use event::{Event, Oid, Record};
+pub use fold::Unconfirmed;
 pub use folder::{RunFolder, RunId, RunLock};
 pub use lines::{LineReader, LineWriter};
 pub use reader::Reader;

@@ -52,6 +52,9 @@ pub struct Brief {
     /// The id of the queue's task, if a queue started the run and delivers its result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue_task: Option<String>,
+    /// In a replay, the journal format whose rules the original was judged by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replays_format: Option<u32>,
 }
 
 impl Brief {
@@ -70,6 +73,11 @@ impl Brief {
     /// A path in the run's folder, from the repository's top.
     pub fn path_of(&self, name: &str) -> String {
         crate::config::paths::resolve(&self.folder, name).unwrap_or_default()
+    }
+
+    /// Under format 1, a check's result was only the exit code of its last command.
+    pub fn has_strict_shell(&self) -> bool {
+        self.replays_format != Some(1)
     }
 
     pub fn is_replay(&self) -> bool {

@@ -9,11 +9,14 @@ use super::event::{
     AgentEnd, Charge, CheckRun, Collection, Decision, Event, Flag, Landing, NetworkRefusal, Oid,
     Outcome, Progress, Record, Start, Stop, Summary, Verdict,
 };
-use super::fold::Undo;
+use super::fold::{Unconfirmed, Undo};
 use super::purpose::{Check, Criteria, Step};
 use super::{Reader, RunFolder};
 use crate::config::hosts::Endpoint;
 use crate::config::units::Span;
+
+/// For a check whose usual time is not known yet.
+const FIRST_CHECK_TIME: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug)]
 pub struct RunState {
@@ -57,6 +60,14 @@ pub struct RunState {
     pub tip_step: usize,
     /// The checks that `tip` passed on a clean copy. Only then may it land.
     pub tip_verified: Option<Vec<CheckRun>>,
+    /// The commits up to `tip` that have passed only a warm check. Nothing lands while there is one.
+    pub unconfirmed: Vec<Unconfirmed>,
+    /// Whether the last verdict is from other checks, or another setup, than the run now has.
+    pub is_verdict_outdated: bool,
+    /// Whether the agent's volumes are from another setup than the run now has.
+    pub is_workspace_outdated: bool,
+    /// What each check took the first time that it could run. One that timed out took nothing.
+    pub first_runs: BTreeMap<String, Duration>,
     pub flags: BTreeSet<Flag>,
     /// Items that were open in the plan, and are no longer in it.
     pub vanished: Vec<String>,
@@ -82,6 +93,8 @@ pub struct Iteration {
     pub collection: Option<Collection>,
     pub verdict: Option<Verdict>,
     pub is_attended: bool,
+    /// Whether it was judged before, under other checks or another setup.
+    pub is_reopened: bool,
     pub decision: Option<Decision>,
     pub refused_hosts: BTreeSet<(Endpoint, NetworkRefusal)>,
 }
@@ -131,6 +144,10 @@ impl RunState {
             commits: 0,
             tip_step: 0,
             tip_verified: None,
+            unconfirmed: Vec::new(),
+            is_verdict_outdated: false,
+            is_workspace_outdated: false,
+            first_runs: BTreeMap::new(),
             flags: BTreeSet::new(),
             flaky: BTreeSet::new(),
             protected_refusals: BTreeMap::new(),
@@ -174,6 +191,37 @@ impl RunState {
             && is_in_step
             && self.before_last.is_some()
             && self.last.as_ref().is_some_and(|last| last.decision.is_none())
+    }
+
+    /// Whether the last iteration's work should be judged again before the agent has another turn.
+    pub fn needs_new_verdict(&self) -> bool {
+        let is_accepted = |last: &Iteration| {
+            last.decision
+                .as_ref()
+                .is_none_or(|decision| !decision.discard && decision.note.is_none())
+        };
+        self.is_verdict_outdated
+            && self.current.is_none()
+            && self.work == self.iteration_base
+            && self.before_last.is_some()
+            && self.step.is_none_or(|(_, began)| began < self.history.len())
+            && self.last.as_ref().is_some_and(is_accepted)
+            && self.last_verdict().is_some_and(|verdict| verdict.refusals.is_empty())
+    }
+
+    /// Whether every commit up to `tip` has passed on a clean copy, and `tip` under today's checks.
+    pub fn may_land(&self) -> bool {
+        self.tip_verified.is_some() && self.unconfirmed.is_empty()
+    }
+
+    /// A check's time limit. Unless that is set, a slow check is not taken for a hung one.
+    pub fn time_for_check(&self, title: &str) -> Duration {
+        let (settings, first) = (&self.start.settings, self.first_runs.get(title));
+        match (settings.check_timeout, first) {
+            (Some(limit), _) => limit.0,
+            (None, Some(first)) => settings.least_check_time().max(*first * 3),
+            (None, None) => FIRST_CHECK_TIME,
+        }
     }
 
     pub fn step_index(&self) -> usize {

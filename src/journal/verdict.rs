@@ -40,9 +40,10 @@ impl End {
             Self::Timeout if phase == Phase::Agent => {
                 format!("ran out of time (--iteration-timeout {})", settings.iteration_timeout)
             }
-            Self::Timeout => {
-                format!("ran out of time (--check-timeout {})", settings.check_timeout)
-            }
+            Self::Timeout => match settings.check_timeout {
+                Some(limit) => format!("ran out of time (--check-timeout {limit})"),
+                None => "ran out of time (--check-timeout gives it more)".into(),
+            },
             Self::Memory => format!("hit the memory limit (--memory {})", settings.memory),
             Self::Processes => format!("hit the process limit (--pids {})", settings.pids),
             Self::Disk => format!("hit the disk limit (--disk {})", settings.disk),
@@ -120,12 +121,56 @@ pub struct CheckRun {
     pub attempts: u32,
     /// The useful parts of a failure's output.
     pub excerpt: String,
+    /// The file in the run's `logs` folder with all of its output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+    /// Why it could not do its job, if that is how it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+    /// Whether its test runner found nothing, in a project that has no tests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found_no_tests: bool,
 }
 
 impl CheckRun {
-    /// By the shell's exit code for that.
-    pub fn lacks_a_command(&self) -> bool {
-        self.end == End::Exit(127)
+    pub fn new(command: &str, end: End) -> Self {
+        Self {
+            command: command.to_owned(),
+            end,
+            duration_ms: 0,
+            attempts: 1,
+            excerpt: String::new(),
+            log: None,
+            obstacle: None,
+            found_no_tests: false,
+        }
+    }
+}
+
+/// What keeps a check from judging the code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// With its name, if the output gave it.
+    MissingProgram(Option<String>),
+    MissingTarget(String),
+    Syntax,
+    /// The runner found no tests, although this file has some.
+    MissedTests(String),
+}
+
+/// Completes "the check …".
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::MissingProgram(Some(name)) => write!(f, "needs `{name}`, which is not installed"),
+            Self::MissingProgram(None) => f.write_str("needs a program that is not installed"),
+            Self::MissingTarget(name) => {
+                write!(f, "names a target `{name}` that make does not have")
+            }
+            Self::Syntax => f.write_str("is not valid shell"),
+            Self::MissedTests(file) => write!(f, "ran no tests, although {file} has some"),
+        }
     }
 }
 
@@ -140,7 +185,7 @@ pub struct Verdict {
     pub refusals: Vec<Refusal>,
     pub flags: Vec<Flag>,
     pub checks: Vec<CheckRun>,
-    /// Whether the checks ran on a copy that no candidate had touched.
+    /// Whether the checks ran on nothing but the commit and its dependencies.
     pub clean: bool,
     /// The commit that holds this tree, if it passed.
     pub passed: Option<Oid>,

@@ -113,7 +113,6 @@ impl Session {
         let before = self.journal.read(|state| Some(state.history.last()?.before.clone()));
         if let Some(before) = before.filter(|_| decision.discard) {
             self.desk.put_back(&before).await?;
-            self.tip_is_marked = None;
         }
         self.journal.record(Event::Reviewed(decision))?;
         self.note_progress()

@@ -6,14 +6,15 @@ use super::workflow;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::Span;
-use crate::journal::event::{CheckRun, Claim, Guard, NetworkRefusal, Outcome, Stop};
-use crate::journal::purpose::Purpose;
+use crate::journal::event::{Claim, Guard, NetworkRefusal, Obstacle, Outcome, Stop};
+use crate::journal::purpose::{Check, Purpose};
 use crate::journal::{Oid, Past, RunState};
 use crate::text::{self, shell_word};
 
 /// Asked between iterations.
 pub fn stop(state: &RunState) -> Option<Stop> {
     (complete(state).or_else(|| blocked(state)))
+        .or_else(|| cannot_run(state))
         .or_else(|| left_unfinished(state))
         .or_else(|| workflow::out_of_retries(state))
         .or_else(|| failing(state))
@@ -25,7 +26,7 @@ pub fn complete(state: &RunState) -> Option<Stop> {
     let verdict = state.last_verdict()?;
     let is_complete = verdict.claim == Claim::Done
         && verdict.passed.is_some()
-        && state.tip_verified.is_some()
+        && state.may_land()
         && state.is_at_last_step();
     let (start, is_attended) =
         (&state.start, state.last.as_ref().is_some_and(|last| last.is_attended));
@@ -74,6 +75,36 @@ fn blocked(state: &RunState) -> Option<Stop> {
         "see to that, then resume"
     };
     Some(Stop::new(Outcome::Blocked, reason).hint(hint))
+}
+
+/// A check that has never been able to run is not the agent's to mend.
+fn cannot_run(state: &RunState) -> Option<Stop> {
+    let verdict = state.last_verdict().filter(|_| state.history.len() > state.streaks_from)?;
+    let is_start_known =
+        state.baseline.is_some() || Check::of_run(&state.start.settings).is_empty();
+    if !is_start_known || !state.is_at_last_step() {
+        return None;
+    }
+    let mut never_ran =
+        verdict.checks.iter().filter(|run| !state.first_runs.contains_key(&run.command));
+    let (command, obstacle) =
+        never_ran.find_map(|run| Some((&run.command, run.obstacle.as_ref()?)))?;
+    let hint = match obstacle {
+        Obstacle::MissingProgram(_) => {
+            "resume with the right --check, or a --setup that installs it; or start again with a --base that has it"
+        }
+        Obstacle::MissedTests(_) => "resume with a --check that finds the tests",
+        Obstacle::MissingTarget(_) | Obstacle::Syntax => "resume with the right --check",
+    };
+    let reason = format!("the check `{command}` cannot run: it {obstacle}");
+    Some(Stop::new(Outcome::Blocked, reason).hint(hint))
+}
+
+/// Whether the last iteration ended on a tree that the run has had before.
+pub fn has_stalled(state: &RunState) -> bool {
+    state.history.split_last().is_some_and(|(last, earlier)| {
+        last.tree == state.start.origin.tree || earlier.iter().any(|past| past.tree == last.tree)
+    })
 }
 
 /// Nobody would expect the agent to go on alone after they have left it.
@@ -181,20 +212,13 @@ fn stuck(state: &RunState) -> Option<Stop> {
         NetworkRefusal::RegistriesClosed(path) => Some(format!("{}{path}", to.host)),
         _ => None,
     });
-    let lacks_command = state
-        .last_verdict()
-        .is_some_and(|verdict| verdict.checks.iter().any(CheckRun::lacks_a_command));
     Some(match packages.next_back() {
         Some(package) => Stop::new(Outcome::Blocked, needs_dependency(&package)),
         None => Stop::new(
             Outcome::Stuck,
             format!("{} brought no new state of the files", text::count(iterations, "iteration")),
         )
-        .hint(if lacks_command {
-            "a check names a command that the image lacks; resume with another --check or --setup, or start again with --base"
-        } else {
-            "make the prompt more specific, or split the task"
-        }),
+        .hint("make the prompt more specific, or split the task"),
     })
 }
 

@@ -1,5 +1,7 @@
 //! The agent's volumes, and the containers that take turns on them.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use bstr::BString;
 
@@ -7,7 +9,7 @@ use crate::config::policy::Guards;
 use crate::gate::Workshop;
 use crate::guest::protocol::Root;
 use crate::journal::event::Collection;
-use crate::journal::{Event, Oid};
+use crate::journal::{Event, Oid, RunFolder, RunState};
 use crate::sandbox::{Sandbox, Warm};
 use crate::workspace::Mirror;
 
@@ -17,6 +19,8 @@ pub struct Desk {
     /// The container in which the agent last ran, if it still answers. It knows what to compare with.
     pub used: Option<Sandbox>,
     anticipated: Option<Oid>,
+    workshop: Arc<Workshop>,
+    folder: RunFolder,
 }
 
 /// The agent's volumes, as a process finds them.
@@ -27,24 +31,90 @@ pub enum Volumes {
 }
 
 impl Desk {
-    pub async fn open(volumes: Volumes, workshop: &Workshop) -> Result<Self> {
-        let journal = &workshop.supervisor.journal;
-        let work = journal.read(|state| state.work.clone());
-        let (warm, mirror) = match volumes {
-            Volumes::Surviving(mut warm) => {
-                let sandbox = warm.take().await?;
-                let mirror = workshop.mirror_of_old_site(&sandbox, &work).await?;
-                warm.give_back(sandbox);
-                (warm, mirror)
-            }
-            Volumes::Empty(mut warm) => {
-                let (mirror, sandbox) = workshop.furnish(&mut warm, &work).await?;
-                warm.give_back(sandbox);
-                journal.record(Event::WorkspaceFilled { site: warm.site.name.clone() })?;
-                (warm, mirror)
-            }
+    pub async fn open(
+        volumes: Volumes,
+        workshop: Arc<Workshop>,
+        folder: RunFolder,
+    ) -> Result<Self> {
+        let mut warm = match volumes {
+            Volumes::Empty(warm) => return Self::fill(warm, workshop, folder).await,
+            Volumes::Surviving(warm) => warm,
         };
-        Ok(Self { warm, mirror, used: None, anticipated: None })
+        let work = workshop.supervisor.journal.read(|state| state.work.clone());
+        let mirror = Mirror::assume(&workshop.material, &work)?;
+        let sandbox = warm.take().await?;
+        let is_empty = sandbox.has_empty_workspace().await?;
+        warm.give_back(sandbox);
+        let mut desk = Self { warm, mirror, used: None, anticipated: None, workshop, folder };
+        if is_empty {
+            desk.replace_empty_volumes().await?;
+        } else {
+            desk.recall_installed().await?;
+        }
+        Ok(desk)
+    }
+
+    async fn fill(mut warm: Warm, workshop: Arc<Workshop>, folder: RunFolder) -> Result<Self> {
+        let journal = &workshop.supervisor.journal;
+        let (work, tip) = journal.read(|state| (state.work.clone(), state.tip.clone()));
+        let (mut mirror, sandbox) = workshop.furnish(&mut warm, &work).await?;
+        // With a repository in it, even a project with no files is told from a lost volume.
+        if !mirror.has_repository() {
+            mirror.set_head(&sandbox, &tip).await?;
+        }
+        warm.give_back(sandbox);
+        fs_err::write(folder.installed(&warm.site.name), postcard::to_stdvec(mirror.installed())?)?;
+        journal.record(Event::WorkspaceFilled { site: warm.site.name.clone() })?;
+        Ok(Self { warm, mirror, used: None, anticipated: None, workshop, folder })
+    }
+
+    /// Learns which files of surviving volumes are setup's, and not the agent's.
+    async fn recall_installed(&mut self) -> Result<()> {
+        let noted = std::fs::read(self.folder.installed(&self.warm.site.name)).unwrap_or_default();
+        if let Ok(installed) = postcard::from_bytes(&noted) {
+            self.mirror.adopt_installed(installed);
+            return Ok(());
+        }
+        // A run of journal format 1 has no such note, so its setup has to show what it makes.
+        let site = self.workshop.fleet.temporary_site("setup").await?;
+        let mut other = Warm::new(self.workshop.fleet.clone(), site.clone());
+        let start = self.workshop.material.origin.setup_commit();
+        let (example, _) = self.workshop.furnish(&mut other, start).await?;
+        self.mirror.adopt_installed(example.installed().clone());
+        let sandbox = self.warm.take().await?;
+        self.mirror.restamp_installed(&sandbox).await?;
+        self.warm.give_back(sandbox);
+        Ok(())
+    }
+
+    /// Moves the work to new volumes if `resume` has changed the setup.
+    pub async fn with_current_setup(mut self) -> Result<Self> {
+        let journal = self.workshop.supervisor.journal.clone();
+        let state = journal.read(RunState::clone);
+        if !state.is_workspace_outdated {
+            self.workshop.require_dependencies(&state.work).await?;
+            return Ok(self);
+        }
+        if state.current.is_some_and(|iteration| iteration.collection.is_none()) {
+            let collection = self.collect(&state.tip, &state.start.policy.guards).await?;
+            journal.record(Event::Collected(collection))?;
+        }
+        self.replace_volumes().await.map(|()| self)
+    }
+
+    /// An engine puts an empty volume in the place of one that was removed. That is no agent's work.
+    async fn replace_empty_volumes(&mut self) -> Result<()> {
+        let warning = "the agent's workspace was found empty, and was rebuilt from the run store";
+        self.workshop.supervisor.journal.warn(warning.into())?;
+        self.replace_volumes().await
+    }
+
+    async fn replace_volumes(&mut self) -> Result<()> {
+        let (fleet, old) = (self.warm.fleet.clone(), self.warm.site.clone());
+        let warm = Warm::new(fleet.clone(), fleet.create_site("agent").await?);
+        *self = Self::fill(warm, self.workshop.clone(), self.folder.clone()).await?;
+        fleet.discard(&old);
+        Ok(())
     }
 
     /// Readies the next container for `head`, in the hope that it passes.
@@ -73,7 +143,9 @@ impl Desk {
 
     /// If the agent's own container cannot do it, the next one does.
     pub async fn collect(&mut self, head: &Oid, limits: &Guards) -> Result<Collection> {
-        if let Some(sandbox) = self.used.take() {
+        if let Some(sandbox) = self.used.take()
+            && !sandbox.has_empty_workspace().await.is_ok_and(|is_empty| is_empty)
+        {
             match self.mirror.collect(&sandbox, limits).await {
                 Ok(collection) => {
                     self.used = Some(sandbox);
@@ -83,7 +155,12 @@ impl Desk {
             }
             sandbox.destroy().await?;
         }
-        let sandbox = self.warm.take().await?;
+        let mut sandbox = self.warm.take().await?;
+        if sandbox.has_empty_workspace().await? {
+            drop(sandbox);
+            self.replace_empty_volumes().await?;
+            sandbox = self.warm.take().await?;
+        }
         self.mirror.describe(&sandbox, Some(head)).await?;
         let collection = self.mirror.collect(&sandbox, limits).await?;
         self.warm.give_back(sandbox);

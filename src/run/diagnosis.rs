@@ -188,6 +188,7 @@ async fn try_sandbox(
         purpose: Default::default(),
         lineage: None,
         queue_task: None,
+        replays_format: None,
     };
     let warning = Stage::build(rig, &brief, &[agent], None).await.map(|stage| stage.warning);
     rig.clean_up(&folder.id).await?;

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::guess::{ProjectView, git_dependencies, guess};
+use super::guess::{git_dependencies, guess};
 use super::plan::{Plan, marker_file};
+use super::project_view::ProjectView;
 use super::prompt;
 use super::sources::{Sources, is_plain_folder};
 use super::task::{self, TaskText};

@@ -6,15 +6,15 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 
+use super::members;
+use super::project_view::ProjectView;
 use crate::config::hosts::GitRepository;
 use crate::config::layers::Stack;
 use crate::config::policy::Reach;
 use crate::config::toolchain::{self, Profile, ProjectFiles, Toolchain};
 use crate::config::{Policy, Settings};
+use crate::gate::PYTHON_TEST_PATH;
 use crate::image::Bundle;
-use crate::journal::Oid;
-use crate::text;
-use crate::workspace::Repository;
 
 const PYTHON: &str = "python";
 /// The files in which a git dependency is written down.
@@ -28,39 +28,8 @@ const LOCKFILES: [&str; 7] = [
     "yarn.lock",
 ];
 
-/// The files that a run will start from.
-pub struct ProjectView<'a> {
-    pub repository: &'a Repository,
-    pub folder: &'a Path,
-    pub from: Option<&'a Oid>,
-}
-
-impl ProjectView<'_> {
-    fn in_folder(&self, folder: &Path, name: &str) -> Option<String> {
-        let (top, path) = (&self.repository.top, folder.join(name));
-        match self.from {
-            Some(commit) => self.repository.text_at(commit, &path),
-            None if !top.join(&path).is_file()
-                || crate::config::trust::confine(&top.join(&path), top).is_err() =>
-            {
-                None
-            }
-            None => Some(
-                text::read_file(&top.join(path), Repository::MAX_TEXT_BYTES).unwrap_or_default(),
-            ),
-        }
-    }
-
-    /// `path` is from the repository's top.
-    pub(super) fn has(&self, path: &str) -> bool {
-        self.in_folder(Path::new(""), path).is_some()
-    }
-
-    /// A monorepo keeps its lockfile and its version pins above the package.
-    fn here_or_above(&self, name: &str) -> Option<String> {
-        self.folder.ancestors().find_map(|folder| self.in_folder(folder, name))
-    }
-}
+static PYTHON_TESTS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(PYTHON_TEST_PATH).expect("valid"));
 
 #[derive(Default)]
 pub struct Guess {
@@ -94,15 +63,8 @@ pub fn guess(stack: &mut Stack, policy: &Policy, project: &ProjectView) -> Resul
     let profile = if is_new { Some(Profile::named(PYTHON)?) } else { profile };
     let Some(mut profile) = profile else { return Ok(Guess::default()) };
     if uses_behave && profile.name == PYTHON {
-        profile.setup.iter_mut().for_each(|setup| {
-            *setup += "command -v behave >/dev/null || python3 -m pip install --quiet behave\n"
-        });
-    }
-    // The scenarios may be the only tests, and pytest exits 5 when it finds none.
-    if let Some(check) =
-        profile.check.as_mut().filter(|check| uses_behave && check.ends_with("pytest"))
-    {
-        *check += " || [ $? = 5 ]";
+        let behave = "command -v behave >/dev/null || python3 -m pip install --quiet behave\n";
+        profile.setup.iter_mut().chain(&mut profile.build).for_each(|script| *script += behave);
     }
     let (origin, mut chosen) = (format!("toolchain {}", profile.name), Vec::new());
     let (settings, origins) = (&mut stack.settings, &mut stack.origins);
@@ -116,8 +78,9 @@ pub fn guess(stack: &mut Stack, policy: &Policy, project: &ProjectView) -> Resul
         settings.base = image.parse().ok();
         origins.insert("base".into(), origin.clone());
     }
-    let check = profile.check(read)?.filter(|_| settings.check.is_empty() && !settings.no_check);
-    if let Some(check) = check {
+    let wants_check = settings.check.is_empty() && !settings.no_check;
+    let check = if wants_check { guess_check(&profile, project, uses_behave)? } else { None };
+    if let Some(check) = &check {
         chosen.push(format!("check `{check}`"));
         settings.check.extend(check.parse());
         origins.insert("check".into(), origin);
@@ -141,9 +104,12 @@ pub fn guess(stack: &mut Stack, policy: &Policy, project: &ProjectView) -> Resul
     let program = profile.check.as_deref().and_then(|check| check.split(' ').next());
     let is_used =
         program.is_some_and(|program| settings.check.iter().any(|check| check.contains(program)));
+    let script = |step: &String| format!("{guard}set -e\n{}\n{step}", profile.prepare);
     let toolchain = Toolchain {
         rehearsal: profile.rehearsal.clone().filter(|_| is_used),
-        setup: setup.map(|setup| format!("{guard}set -e\n{setup}")),
+        setup: setup.map(script),
+        setup_is_isolated: !profile.dependency_files.is_empty(),
+        build: setup.and(profile.build.as_ref()).map(script),
         probe: check.map(|_| profile.probe.clone()).filter(|probe| !probe.is_empty()),
         environment: if can_install { profile.environment } else { String::new() },
         title: profile.title,
@@ -163,6 +129,25 @@ pub fn guess(stack: &mut Stack, policy: &Policy, project: &ProjectView) -> Resul
         ignores: profile.ignores.into_iter().map(anchor).collect(),
         summary: Some(summary),
     })
+}
+
+/// The profile's check, made to fit the project.
+fn guess_check(
+    profile: &Profile,
+    project: &ProjectView,
+    uses_behave: bool,
+) -> Result<Option<String>> {
+    let check = profile.check(&|name| project.here_or_above(name))?;
+    if let Some(command) = profile.check.as_deref().filter(|_| profile.tests_each_package) {
+        return members::with_members(command, check.is_some(), project);
+    }
+    let Some(check) = check else { return Ok(None) };
+    // pytest exits 5 when it finds no tests. Scenarios may be the only ones, or there are none yet.
+    let is_test = |path: &String| PYTHON_TESTS.is_match(path);
+    if check.ends_with("pytest") && (uses_behave || !project.paths(".py")?.iter().any(is_test)) {
+        return Ok(Some(format!("{check} || [ $? = 5 ]")));
+    }
+    Ok(Some(check.to_owned()))
 }
 
 /// Whether ralphbox builds the image, and nobody has said on what.

@@ -17,9 +17,9 @@ use super::stage::Stage;
 use super::sweep::sweep;
 use super::{images, origin, outlets, task};
 use crate::agent::Agent;
-use crate::gate::{Guards, Judge};
+use crate::gate::{Guards, Judge, Reuse};
 use crate::gateway::model::{Budget, Player, Prices, Recorder, Switchboard};
-use crate::journal::event::{Brief, Ending, FORMAT_VERSION, Outcome, Start, Stop};
+use crate::journal::event::{Brief, Ending, FORMAT_VERSION, Lineage, Outcome, Start, Stop};
 use crate::journal::purpose::Purpose;
 use crate::journal::{Event, Journal, Observer, RunFolder, RunId, RunLock};
 use crate::problem::Problem;
@@ -137,6 +137,10 @@ impl Launcher {
             )?,
             lineage: plan.record.as_ref().map(|(lineage, _)| lineage.clone()),
             queue_task: plan.queue_task.clone(),
+            replays_format: match &plan.record {
+                Some((Lineage::Replays(_), recording)) => Some(recording.format()),
+                _ => None,
+            },
         };
         Ok((rig, brief, agents))
     }
@@ -187,10 +191,15 @@ impl Launcher {
                 stage.fleets[0].clone(),
                 &self.halt,
                 direct_hosts,
+                Reuse::Installs,
             )
             .await?;
-        let services = self.halt.unless(workshop.services.start()).await?;
-        let (Some(services), None) = (services, self.halt.reason()) else {
+        let ready = async {
+            let desk = Desk::open(stage.volumes, workshop.clone(), folder.clone()).await?;
+            Ok((desk.with_current_setup().await?, workshop.services.start().await?))
+        };
+        let (Some((desk, services)), None) = (self.halt.unless(ready).await?, self.halt.reason())
+        else {
             return Ok(self.halt.reason().expect("it has halted"));
         };
 
@@ -213,8 +222,8 @@ impl Launcher {
             on_duty: 0,
             attendance: self.attendance.clone(),
             player: board.player.clone(),
-            tip_is_marked: None,
-            desk: Desk::open(stage.volumes, &workshop).await?,
+            known_mark: None,
+            desk,
             services,
             guards: Guards::new(
                 &start,

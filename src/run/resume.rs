@@ -10,7 +10,7 @@ use super::validate::validate;
 use super::{crew, outlets};
 use crate::config::Settings;
 use crate::config::layers::{Layer, Stack};
-use crate::gate::{Judge, Rigour};
+use crate::gate::{Judge, Reuse, Rigour};
 use crate::gateway::model::Prices;
 use crate::journal::event::Outcome;
 use crate::journal::{Event, Journal, Observer, Reader, RunFolder};
@@ -75,20 +75,37 @@ impl Launcher {
         self.conclude(&rig, &journal, (&folder, lock), work).await
     }
 
-    /// Checks the last passing commit on a clean copy, as anything must be before it lands.
+    /// Checks on a clean copy what has not passed on one, as anything must before it lands. A commit
+    /// that had passed only a warm check, and fails now, is withdrawn.
     pub async fn verify_tip(&self, folder: &RunFolder, journal: &Journal) -> Result<()> {
-        let (start, tip, step) =
-            journal.read(|state| (state.start.clone(), state.tip.clone(), state.tip_step));
+        let start = journal.read(|state| state.start.clone());
         let rig = Rig::new(&start.settings).await?;
         let verify = async {
             let fleet = rig.fleet(&start, &start.agents[0].image_id, &[], &[]).await?;
             let mut judge = Judge::new(
-                rig.workshop(journal, (folder, Store::open(folder)), fleet, &self.halt, Vec::new())
-                    .await?,
+                rig.workshop(
+                    journal,
+                    (folder, Store::open(folder)),
+                    fleet,
+                    &self.halt,
+                    Vec::new(),
+                    Reuse::Installs,
+                )
+                .await?,
             );
-            let checks =
-                judge.check(&tip, &start.checks_at(step), Rigour::Clean, "partial").await?;
-            checks.map_or(Ok(()), |checks| journal.record(Event::Verified { checks }))
+            if !judge.confirm().await? {
+                return Ok(());
+            }
+            let (tip, step, is_settled) = journal.read(|state| {
+                (state.tip.clone(), state.tip_step, state.may_land() || state.commits == 0)
+            });
+            if is_settled {
+                return Ok(());
+            }
+            match judge.check(&tip, &start.checks_at(step), Rigour::Clean, "partial").await? {
+                Some(round) => journal.record(Event::Verified { checks: round.runs }),
+                None => Ok(()),
+            }
         };
         let result = verify.await;
         result.and(rig.clean_up(&folder.id).await)

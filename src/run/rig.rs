@@ -12,7 +12,7 @@ use super::sweep::sweep;
 use crate::config::Settings;
 use crate::config::hosts::HostPattern;
 use crate::config::until::NOTEBOOK_FILE;
-use crate::gate::{CachedSetup, Services, Unwanted, Workshop};
+use crate::gate::{CachedSetup, Reuse, Services, Unwanted, Workshop};
 use crate::gateway::model::Provider;
 use crate::gateway::{Authority, Roots, Upstream, WebDoor};
 use crate::image::Images;
@@ -94,7 +94,7 @@ impl Rig {
         Fleet::new(self.engine.clone(), self.chores.clone(), blueprint, sites).await
     }
 
-    /// Runs the setup command too. `folder` gets the logs, and `store` has the files.
+    /// `folder` gets the logs, and `store` has the files.
     pub async fn workshop(
         &self,
         journal: &Journal,
@@ -102,6 +102,7 @@ impl Rig {
         fleet: Fleet,
         halt: &Halt,
         direct_hosts: Vec<HostPattern>,
+        reuse: Reuse,
     ) -> Result<Arc<Workshop>> {
         let start = journal.read(|state| state.start.clone());
         let includes = match &start.settings.include[..] {
@@ -132,9 +133,7 @@ impl Rig {
             Material::new(store, start.origin.clone(), includes, notebook),
             Services { kinds, journal: journal.clone() },
         );
-        let mut workshop = Workshop::new(fleet, supervisor, material, services)?;
-        workshop.set_up().await?;
-        Ok(Arc::new(workshop))
+        Ok(Arc::new(Workshop::new(fleet, supervisor, material, services, reuse)?))
     }
 
     /// Server images start as root and then become a user that is named after the server.

@@ -7,6 +7,7 @@ use super::launch::Launcher;
 use super::rig::Rig;
 use super::stage::surviving_site;
 use super::sweep::sweep;
+use crate::gate::Reuse;
 use crate::journal::{Event, Journal, RunFolder, RunState};
 use crate::sandbox::Warm;
 use crate::workspace::Store;
@@ -26,8 +27,10 @@ impl Launcher {
             let fleet = rig.fleet(start, &start.agents[0].image_id, &[], &[]).await?;
             let volumes = Volumes::Surviving(Warm::new(fleet.clone(), site));
             let files = (folder, Store::open(folder));
-            let workshop = rig.workshop(&journal, files, fleet, &self.halt, Vec::new()).await?;
-            let mut desk = Desk::open(volumes, &workshop).await?;
+            let workshop = rig
+                .workshop(&journal, files, fleet, &self.halt, Vec::new(), Reuse::Installs)
+                .await?;
+            let mut desk = Desk::open(volumes, workshop.clone(), folder.clone()).await?;
             let collection = desk.collect(&state.tip, &start.policy.guards).await?;
             workshop.material.store.keep("work", &collection.snapshot)?;
             journal.record(Event::Collected(collection))

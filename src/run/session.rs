@@ -11,11 +11,11 @@ use super::decide;
 use super::desk::Desk;
 use super::halt::Halt;
 use crate::config::units::Span;
-use crate::gate::{Guards, Instances, Judge, Rigour, Workshop};
+use crate::gate::{Guards, Instances, Judge, Workshop};
 use crate::gateway::model::{Player, Trouble};
-use crate::journal::event::{Landing, Outcome, Start, Stop, all_passed};
-use crate::journal::purpose::{Check, Purpose};
-use crate::journal::{Event, Journal, RunFolder};
+use crate::journal::event::{Landing, Outcome, Start, Stop};
+use crate::journal::purpose::Purpose;
+use crate::journal::{Event, Journal, Oid, RunFolder, RunState};
 use crate::problem::Problem;
 use crate::sandbox::Warm;
 use crate::text::secrets::Known;
@@ -42,8 +42,8 @@ pub struct Session {
     pub desk: Desk,
     pub guards: Guards,
     pub judge: Judge,
-    /// Whether the last passing commit has the completion marker, once that is known.
-    pub tip_is_marked: Option<bool>,
+    /// A passing commit, and whether it has the completion marker.
+    pub known_mark: Option<(Oid, bool)>,
 }
 
 impl Session {
@@ -53,6 +53,9 @@ impl Session {
             return Ok(stop);
         }
         loop {
+            if self.journal.read(RunState::needs_new_verdict) {
+                self.journal.record(Event::Reopened)?;
+            }
             if self.journal.read(|state| state.current.is_some()) {
                 self.collect().await?;
                 if self.halt.reason().is_none() {
@@ -63,6 +66,14 @@ impl Session {
                 let stop = Stop::new(Outcome::Interrupted, "you stopped it at a review")
                     .resume_with("--review");
                 return Ok(self.halt.reason().unwrap_or(stop));
+            }
+            // No run ends on a warm check. A commit that is withdrawn may change how it stands.
+            let is_ending_unconfirmed = self
+                .journal
+                .read(|state| !state.unconfirmed.is_empty() && decide::stop(state).is_some());
+            if is_ending_unconfirmed && self.judge.confirm().await? {
+                self.note_progress()?;
+                continue;
             }
             let complete = self
                 .journal
@@ -105,18 +116,14 @@ impl Session {
         if !list.is_finished() || self.requirements_changed(start)? {
             return Ok(None);
         }
-        let Some(checks) =
-            self.judge.check(start, &Check::of_run(settings), Rigour::Clean, "start").await?
-        else {
+        if !self.judge.start_passes(settings.least_check_time()).await {
             return Ok(None);
-        };
+        }
         let reason = match list.progress() {
             Some(progress) => format!("{progress} are done already, so no agent was run"),
             None => "the checks pass already, so no agent was run".into(),
         };
-        let passed = all_passed(&checks);
-        self.journal.record(Event::Baseline { checks })?;
-        Ok(passed.then(|| Stop::new(Outcome::Complete, reason)))
+        Ok(Some(Stop::new(Outcome::Complete, reason)))
     }
 
     /// Also looks at an iteration that was collected before: its volume is the later witness.
@@ -173,7 +180,7 @@ impl Session {
     /// Lands the last passing commit if the run is complete, or `--commit-every` says that it is due.
     pub(super) fn land(&self, is_complete: bool) -> Result<()> {
         let (tip, commits, is_verified, landed) = self.journal.read(|state| {
-            (state.tip.clone(), state.commits, state.tip_verified.is_some(), state.landed.clone())
+            (state.tip.clone(), state.commits, state.may_land(), state.landed.clone())
         });
         let is_due = self.repository.has_branches()
             && (is_complete || self.start.settings.lands_after(commits));

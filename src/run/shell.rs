@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::rig::Rig;
 use super::{Launcher, console};
 use crate::config::policy::Phase;
+use crate::gate::Reuse;
 use crate::journal::{Journal, Observer, Reader, RunFolder, RunId};
 use crate::sandbox::{Site, Warm};
 use crate::supervisor::Job;
@@ -37,6 +38,7 @@ impl Launcher {
                     fleet.clone(),
                     &self.halt,
                     Vec::new(),
+                    Reuse::Installs,
                 )
                 .await?;
             let (mut mirror, sandbox) =

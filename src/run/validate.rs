@@ -62,6 +62,11 @@ pub fn validate(settings: &Settings, purpose: &Purpose) -> Result<()> {
         "drop one of them",
     )?;
     refuse(
+        !settings.setup_inputs.is_empty() && settings.setup.is_none(),
+        "--setup-inputs names the files of a --setup, and there is none",
+        "add --setup 'CMD', or drop it: a toolchain knows its own files",
+    )?;
+    refuse(
         settings.model_api.is_some() && settings.agent_command.is_none(),
         "--model-api is for an --agent-command",
         "drop it: other agents know their API",

@@ -9,11 +9,9 @@ use super::session::Session;
 use super::{claim, decide, message, workflow};
 use crate::config::paths::PathSet;
 use crate::config::toolchain::dependency_patterns;
-use crate::gate::{Review, Rigour};
-use crate::journal::event::{
-    CheckRun, Claim, Collection, Flag, Guard, NetworkRefusal, Verdict, all_passed,
-};
-use crate::journal::purpose::{Check, Purpose};
+use crate::gate::{Review, Rigour, Round};
+use crate::journal::event::{Claim, Collection, Flag, Guard, NetworkRefusal, Verdict, all_passed};
+use crate::journal::purpose::Purpose;
 use crate::journal::{Event, Iteration, Oid};
 use crate::text;
 use crate::workspace::FileStat;
@@ -21,9 +19,13 @@ use crate::workspace::FileStat;
 impl Session {
     /// Records nothing if the run halts meanwhile, so that `resume` judges the iteration again.
     pub(super) async fn judge_iteration(&mut self) -> Result<()> {
-        let (iteration, tip, commits, step) = self.journal.read(|state| {
-            (state.current.clone(), state.tip.clone(), state.commits, state.step_index())
-        });
+        // Whether the last commit stands decides what this one is made on.
+        if !self.judge.confirm().await? {
+            return Ok(());
+        }
+        let (iteration, tip, step) = self
+            .journal
+            .read(|state| (state.current.clone(), state.tip.clone(), state.step_index()));
         let iteration = iteration.context("no iteration is under way")?;
         let work = iteration.collection.clone().context("the iteration is not collected")?;
         // An agent that crashed has no final message, whatever it printed last.
@@ -42,8 +44,10 @@ impl Session {
             text: "the agent added it to git, but it is ignored and does not land".into(),
         };
         review.flags.extend(work.unseen.iter().map(unseen));
-        let (is_marked, standing) =
-            (self.is_marked(&work.snapshot, &review.files)?, self.standing(&tip, &work.snapshot)?);
+        let (is_marked, standing) = (
+            self.is_marked(&tip, &work.snapshot, &review.files)?,
+            self.standing(&tip, &work.snapshot)?,
+        );
         review.flags.extend(standing.flags.iter().cloned());
         let mut verdict = Verdict {
             stat: FileStat::total(&review.files),
@@ -77,20 +81,12 @@ impl Session {
                 );
                 self.store.commit(&work.tree, &tip, &self.start.origin.author, &message)?
             };
-            let could_end = is_done && step >= self.start.purpose.last_step();
-            let is_due = !review.files.is_empty() && self.start.settings.lands_after(commits + 1);
-            let Some((checks, rigour)) = self
-                .run_checks(&commit, &self.start.checks_at(step), &iteration, could_end, is_due)
-                .await?
+            let Some(checked) = self.run_checks(verdict, &commit, &work, iteration.number).await?
             else {
                 return Ok(());
             };
-            if all_passed(&checks) {
-                (verdict.passed, self.tip_is_marked) = (Some(commit), Some(is_marked));
-            } else if let Some(dependency) = self.unobtainable_dependency(&work.snapshot)? {
-                verdict.claim = Claim::Blocked(decide::needs_dependency(&dependency));
-            }
-            (verdict.checks, verdict.clean) = (checks, rigour == Rigour::Clean);
+            verdict = checked;
+            self.known_mark = Some((commit, is_marked));
         }
         self.journal.record(Event::Judged(verdict))?;
         self.note_progress()
@@ -111,6 +107,8 @@ impl Session {
             claim::read(words.unwrap_or_default(), signs, &self.start.settings),
             &self.start.purpose,
         ) {
+            // Whoever resumed the run has seen why it was blocked.
+            (Claim::Blocked(_), _) if iteration.is_reopened => Claim::Unfinished,
             (blocked @ Claim::Blocked(_), _) => blocked,
             _ if iteration.is_attended => done_if(words.is_some()),
             (_, Purpose::Planning) => done_if(words.is_some() && standing.is_readable),
@@ -121,48 +119,78 @@ impl Session {
         }
     }
 
-    /// A commit that would land is checked on a clean copy. With `--until checks` any iteration
-    /// could land, so the quicker warm check comes first.
+    /// Completes a verdict with the checks on `commit`. A warm check is only advice for the next
+    /// iteration, so it gives way to a clean one wherever more depends on the result.
     async fn run_checks(
         &mut self,
+        unchecked: Verdict,
         commit: &Oid,
-        checks: &[Check],
-        iteration: &Iteration,
-        is_done: bool,
-        is_due: bool,
-    ) -> Result<Option<(Vec<CheckRun>, Rigour)>> {
-        let (settings, log) = (&self.start.settings, iteration.number.to_string());
-        let is_likely_to_land =
-            is_due || is_done && (!settings.checks_suffice() || settings.setup.is_some());
-        if !is_likely_to_land {
-            let (runs, anticipated) = tokio::join!(
-                self.judge.check(commit, checks, Rigour::Warm, &log),
+        work: &Collection,
+        iteration: u32,
+    ) -> Result<Option<Verdict>> {
+        let checks = self.journal.read(|state| state.start.checks_at(state.step_index()));
+        let passing = Verdict { passed: Some(commit.clone()), ..unchecked.clone() };
+        // With `--until checks` any pass ends the run, but most iterations are expected to fail.
+        let expected = if self.start.settings.checks_suffice() { &unchecked } else { &passing };
+        if self.advice_suffices(expected) {
+            let log = iteration.to_string();
+            let (round, anticipated) = tokio::join!(
+                self.judge.check(commit, &checks, Rigour::Warm, &log),
                 self.desk.anticipate(commit)
             );
-            let Some(runs) = anticipated.and(runs)? else {
-                return Ok(None);
-            };
-            if !is_done || !all_passed(&runs) {
-                return Ok(Some((runs, Rigour::Warm)));
+            let Some(round) = anticipated.and(round)? else { return Ok(None) };
+            let verdict = self.with_round(unchecked.clone(), round, commit, work)?;
+            if verdict.clean || self.advice_suffices(&verdict) {
+                return Ok(Some(verdict));
             }
         }
-        Ok(self
-            .judge
-            .check(commit, checks, Rigour::Clean, &format!("{log}-clean"))
-            .await?
-            .map(|checks| (checks, Rigour::Clean)))
+        let log = format!("{iteration}-clean");
+        let round = self.judge.check(commit, &checks, Rigour::Clean, &log).await?;
+        round.map(|round| self.with_round(unchecked, round, commit, work)).transpose()
+    }
+
+    /// Whether this verdict would neither land a commit, nor end a step or the run, nor count
+    /// toward giving up.
+    fn advice_suffices(&self, verdict: &Verdict) -> bool {
+        let state = self.journal.read(|state| state.after(verdict));
+        let has_passed = verdict.passed.is_some();
+        let is_due = has_passed && self.start.settings.lands_after(state.commits);
+        let is_done =
+            verdict.claim == Claim::Done && (has_passed || !self.start.settings.checks_suffice());
+        // A replay must come to the same verdicts whatever its checks take.
+        !self.start.is_replay()
+            && !is_due
+            && !is_done
+            && !decide::has_stalled(&state)
+            && decide::stop(&state).is_none()
+    }
+
+    fn with_round(
+        &self,
+        mut verdict: Verdict,
+        round: Round,
+        commit: &Oid,
+        work: &Collection,
+    ) -> Result<Verdict> {
+        if all_passed(&round.runs) {
+            verdict.passed = Some(commit.clone());
+        } else if let Some(dependency) = self.unobtainable_dependency(&work.snapshot)? {
+            verdict.claim = Claim::Blocked(decide::needs_dependency(&dependency));
+        }
+        Ok(Verdict { checks: round.runs, clean: round.is_clean, ..verdict })
     }
 
     /// A marker that was there at the start is from some earlier task.
-    fn is_marked(&self, work: &Oid, changed: &[FileStat]) -> Result<bool> {
+    fn is_marked(&self, tip: &Oid, work: &Oid, changed: &[FileStat]) -> Result<bool> {
         let Some(file) = marker_file(self.start.task.file.as_deref(), &self.start.repository)
         else {
             return Ok(false);
         };
-        if let Some(known) = self.tip_is_marked.filter(|_| {
-            !changed.iter().any(|other| other.path == file || other.renamed_from.is_some())
-        }) {
-            return Ok(known);
+        if let Some((commit, is_marked)) = &self.known_mark
+            && commit == tip
+            && !changed.iter().any(|other| other.path == file || other.renamed_from.is_some())
+        {
+            return Ok(*is_marked);
         }
         let count = |commit| {
             anyhow::Ok(claim::count_markers(&self.store.text(commit, &file)?.unwrap_or_default()))

@@ -11,7 +11,7 @@ use super::task::TaskText;
 use super::{Draft, Plan};
 use super::{Launcher, images, origin};
 use crate::config::layers::Layer;
-use crate::gate::{Guards, Judge, Rigour};
+use crate::gate::{Guards, Judge, Reuse, Rigour, Round};
 use crate::journal::event::{
     AgentImage, CheckRun, FORMAT_VERSION, Flag, Refusal, Start, all_passed,
 };
@@ -164,7 +164,14 @@ impl Launcher {
             let journal = Journal::unstored(start.clone(), observer)?;
             let fleet = rig.fleet(&start, &start.agents[0].image_id, &[], &[]).await?;
             let workshop = rig
-                .workshop(&journal, (&folder, store.clone()), fleet, &self.halt, Vec::new())
+                .workshop(
+                    &journal,
+                    (&folder, store.clone()),
+                    fleet,
+                    &self.halt,
+                    Vec::new(),
+                    Reuse::OnlyDownloads,
+                )
                 .await?;
             let mut judge = Judge::new(workshop.clone());
             for (commit, number) in commits.iter().zip(1..) {
@@ -185,7 +192,7 @@ impl Launcher {
                     &commit.id,
                     &Mirror::assume(&workshop.material, &commit.id)?,
                 )?;
-                let Some(checks) =
+                let Some(Round { runs: checks, .. }) =
                     judge.check(&commit.id, &checks, Rigour::Clean, &number.to_string()).await?
                 else {
                     return Ok(false);

@@ -166,8 +166,8 @@ impl Sandbox {
         self.ask(&Request::Index { entries, id_bytes }).await
     }
 
-    pub async fn ignored(&self) -> Result<Vec<BString>> {
-        self.ask(&Request::Ignored).await
+    pub async fn has_empty_workspace(&self) -> Result<bool> {
+        self.ask(&Request::IsEmpty).await
     }
 
     pub async fn digest(&self, paths: Vec<BString>) -> Result<Stamp> {

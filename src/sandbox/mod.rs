@@ -8,6 +8,6 @@ mod system;
 mod warm;
 
 pub use client::{ArchiveWriter, Doors, Process, Sandbox};
-pub use site::{Blueprint, Fleet, Site};
+pub use site::{Blueprint, Fleet, Site, TemporarySite};
 pub use system::CA_BUNDLE;
 pub use warm::Warm;

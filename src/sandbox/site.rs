@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 use super::Sandbox;
 use super::engine::{ContainerSpec, Engine, Mount, Object, Resources};
 use super::system::{self, Account, Seed};
-use crate::guest::protocol::{HOME, SNAPSHOT, WORKSPACE};
+use crate::guest::protocol::{HOME, SNAPSHOT, Stamp, WORKSPACE};
 use crate::journal::RunId;
 
 /// A workspace volume and a home volume that belong together.
@@ -48,6 +48,26 @@ impl Site {
             outlives_run: self.outlives_run,
             from_image: false,
         })
+    }
+}
+
+/// A site whose volumes are removed when this is dropped.
+pub struct TemporarySite {
+    site: Site,
+    fleet: Fleet,
+}
+
+impl std::ops::Deref for TemporarySite {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Drop for TemporarySite {
+    fn drop(&mut self) {
+        self.fleet.discard(&self.site);
     }
 }
 
@@ -123,6 +143,10 @@ impl Fleet {
         self.create(&site).await.map(|()| site)
     }
 
+    pub async fn temporary_site(&self, role: &'static str) -> Result<TemporarySite> {
+        Ok(TemporarySite { site: self.create_site(role).await?, fleet: self.clone() })
+    }
+
     pub async fn create(&self, site: &Site) -> Result<()> {
         self.create_volumes(Vec::new(), Seed::new(), &[site]).await
     }
@@ -161,9 +185,16 @@ impl Fleet {
         self.start_with(site, &[]).await
     }
 
-    /// Copies in a container of its own, so that no command ever has the source mounted.
-    pub async fn copy(&self, from: &Site, to: &Site) -> Result<()> {
-        self.start_with(to, &from.mounts(SNAPSHOT)).await?.copy_snapshot().await
+    /// Copies in a container of its own, so that no command ever has the source mounted. Returns
+    /// false, and copies nothing, if the source no longer has this digest: an engine puts an empty
+    /// volume in the place of one that was removed.
+    pub async fn copy(&self, from: &Site, digest: Stamp, to: &Site) -> Result<bool> {
+        let sandbox = self.start_with(to, &from.mounts(SNAPSHOT)).await?;
+        let source = [WORKSPACE, HOME].map(|path| format!("{SNAPSHOT}{path}").into());
+        if sandbox.digest(source.into()).await? != digest {
+            return Ok(false);
+        }
+        sandbox.copy_snapshot().await.map(|()| true)
     }
 
     /// A server writes wherever its image has prepared for it, and all of that goes with the container.

@@ -46,8 +46,9 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
                 "{} already {fails} on the starting tree, so the run must make {it} pass",
                 failing.join(" and ")
             );
-            if checks.iter().any(CheckRun::lacks_a_command) {
-                note += ". A command was not found: if the image should have it, stop, and use --base or --setup";
+            if let Some(obstacle) = checks.iter().find_map(|check| check.obstacle.as_ref()) {
+                note +=
+                    &format!(". It {obstacle}: unless this iteration changes that, the run stops");
             }
             vec![Line::labelled(Warning, "note", note)]
         }
@@ -125,6 +126,19 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
             line(Plain, "  Its edits are saved, and the iteration does not count".into())
         }
         Event::Judged(_) => last_verdict(state),
+        Event::Confirmed { iteration, checks, .. } if all_passed(checks) => {
+            line(Quiet, format!("  Iteration {iteration} has passed on a clean copy too"))
+        }
+        Event::Confirmed { iteration, checks, .. } => {
+            let failed = checks.iter().filter(|check| !check.end.is_success());
+            let heading = format!(
+                "  Iteration {iteration} fails on a clean copy, so its changes wait for one that passes"
+            );
+            let mut lines = line(Warning, heading);
+            lines.extend(failed.flat_map(|check| check_result(check, true, settings)));
+            lines
+        }
+        Event::Reopened => line(Plain, "Checking the saved work first".into()),
         Event::Verified { checks } => {
             checks.iter().flat_map(|check| check_result(check, true, settings)).collect()
         }

@@ -82,8 +82,11 @@ pub(super) fn rows(
 fn review(state: &RunState) -> Vec<String> {
     let flags = state.flags.iter().map(|flag| format!("{}: {}", flag.path, flag.text));
     let vanished = state.vanished.iter().map(|name| format!("an open item vanished: {name}"));
+    let untested = state.tip_verified.iter().flatten().filter(|check| check.found_no_tests);
+    let untested = untested.map(|check| format!("`{}` found no tests to run", check.command));
     vanished
         .chain(flags)
+        .chain(untested)
         .chain(
             state
                 .flaky
@@ -136,6 +139,9 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
             }
             .into(),
         );
+    }
+    if !state.unconfirmed.is_empty() && stop.outcome != Outcome::Complete {
+        items.push("the last of them has not been checked on a clean copy yet".into());
     }
     let unchecked = if stop.outcome == Outcome::Complete {
         Vec::new()

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Tone;
 use crate::config::units::Span;
-use crate::journal::event::{AgentEnd, Verdict};
+use crate::journal::event::{AgentEnd, Verdict, all_passed};
 use crate::journal::{Event, Oid, Reader, Record, RunFolder, RunState};
 use crate::text;
 
@@ -152,6 +152,16 @@ impl Timeline {
                 .last_mut()
                 .into_iter()
                 .for_each(|last| last.is_discarded |= decision.discard),
+            Event::Reopened => {
+                self.entries.last_mut().into_iter().for_each(|last| last.verdict = None)
+            }
+            Event::Confirmed { iteration, commit, checks } => {
+                let entry = self.entries.iter_mut().rfind(|entry| entry.number == *iteration);
+                if let Some(verdict) = entry.and_then(|entry| entry.verdict.as_mut()) {
+                    verdict.passed = all_passed(checks).then(|| commit.clone());
+                    (verdict.checks, verdict.clean) = (checks.clone(), true);
+                }
+            }
             Event::Imported => self
                 .entries
                 .iter_mut()

@@ -97,13 +97,16 @@ impl Mirror {
         Ok(())
     }
 
-    /// Moves both the files and the repository to `commit`, in a volume that was just restored.
-    pub async fn check_out(&mut self, sandbox: &Sandbox, commit: &Oid) -> Result<()> {
-        if self.history.head.as_ref() == Some(commit) && self.commit == *commit {
+    /// Moves the repository to the commit whose files the volume holds.
+    pub async fn check_out(&mut self, sandbox: &Sandbox) -> Result<()> {
+        if self.history.head.as_ref() == Some(&self.commit) {
             return Ok(());
         }
-        self.advance_exactly(sandbox, commit).await?;
-        self.set_head(sandbox, commit).await
+        self.set_head(sandbox, &self.commit.clone()).await
+    }
+
+    pub fn has_repository(&self) -> bool {
+        self.history.head.is_some()
     }
 
     /// The agent may believe that these will land. Its repository is asked only so that it can be told.

@@ -1,4 +1,4 @@
-//! What the setup command put into a volume: kept in place, kept out of the work, and watched.
+//! What setup put into a volume: kept in place, and kept out of the work.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::git::join_fields;
 use super::mirror::FileRecord;
 use super::{Material, Mirror, Wear};
 use crate::guest::protocol::{Found, MAX_NEW_PATHS, Stamp};
@@ -16,45 +15,101 @@ use crate::problem::Problem;
 use crate::sandbox::Sandbox;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Installed {
+pub struct Installed {
     /// Files that git would call untracked. One becomes work only if the agent changes it.
-    pub files: BTreeMap<BString, Stamp>,
-    pub empty_folders: BTreeSet<BString>,
-    /// Ignored paths in the workspace, and what the home folder holds.
-    pub territory: Vec<BString>,
+    pub(super) files: BTreeMap<BString, Stamp>,
+    empty_folders: BTreeSet<BString>,
+    /// The project's own files that setup changed or removed.
+    pub(super) changed: BTreeSet<BString>,
 }
 
-/// All that a later run needs to know of a volume.
-#[derive(Serialize, Deserialize)]
-pub struct Inventory {
-    files: Vec<(BString, u32, Oid, u64)>,
-    installed: Installed,
-    wear: Wear,
+impl Installed {
+    pub(super) fn covers(&self, path: &BString) -> bool {
+        self.files.contains_key(path)
+            || self.empty_folders.contains(path)
+            || self.changed.contains(path)
+    }
 }
 
 impl Mirror {
-    /// Call it right after setup. Undoes setup's changes to the project's own files, and returns
-    /// the new files that are not ignored.
+    /// Writes the files of a tree to an empty volume, for a step that may see no others.
+    pub async fn fill_with(
+        sandbox: &Sandbox,
+        material: &Arc<Material>,
+        tree: &Oid,
+    ) -> Result<Self> {
+        let mut mirror = Self::empty(material, &material.origin.commit)?;
+        mirror.write_all(sandbox, material.store.listing(tree)?).await?;
+        Ok(mirror)
+    }
+
+    /// Removes the files that were written, which leaves only what a step has made.
+    pub async fn remove_files(&mut self, sandbox: &Sandbox) -> Result<()> {
+        self.rewrite(sandbox, self.files.keys().cloned().collect(), Vec::new()).await
+    }
+
+    /// Writes `commit` to a volume that holds only what a step has made. Where both have a file,
+    /// the step's stays, as it would in a checkout.
+    pub async fn fill_around(
+        sandbox: &Sandbox,
+        material: &Arc<Material>,
+        commit: &Oid,
+        wear: Wear,
+    ) -> Result<Self> {
+        let mut mirror = Self::empty(material, commit)?;
+        // No cache can have seen these files yet, so there is no second to wait out.
+        mirror.wear = Wear { last_used: 0, ..wear };
+        let mut files = material.store.listing(&mirror.dressed)?;
+        files.retain(|file| file.after.as_ref().is_some_and(|blob| !blob.is_submodule()));
+        let stamps = sandbox.stamps(files.iter().map(|file| file.path.clone()).collect()).await?;
+        let mut missing = Vec::new();
+        for (file, stamp) in files.into_iter().zip(stamps) {
+            if stamp == Stamp::default() {
+                missing.push(file);
+            } else {
+                mirror.files.insert(file.path, FileRecord::default());
+            }
+        }
+        mirror.write_all(sandbox, missing).await?;
+        Ok(mirror)
+    }
+
+    /// For a copy of a volume in which a step ran on all of `commit`, and changed these files.
+    pub async fn of_copy(
+        sandbox: &Sandbox,
+        material: &Arc<Material>,
+        commit: &Oid,
+        changed: &[BString],
+        wear: Wear,
+    ) -> Result<Self> {
+        let mut mirror = Self::assume(material, commit)?;
+        mirror.wear = wear;
+        let changed: BTreeSet<&BString> = changed.iter().collect();
+        let unchanged =
+            mirror.files.keys().filter(|path| !changed.contains(path)).cloned().collect();
+        mirror.stamp(sandbox, unchanged).await?;
+        Ok(mirror)
+    }
+
+    /// Call it right after setup, to take all that differs from the commit for setup's doing.
+    /// Returns the new files that are not ignored.
     pub async fn note_installed(&mut self, sandbox: &Sandbox) -> Result<Vec<String>> {
         self.installed = Installed::default();
         loop {
             self.describe(sandbox, None).await?;
-            let (mut altered, mut is_complete) = (Vec::new(), true);
-            let known = self.installed.files.len();
+            let (known, mut is_complete) = (self.installed.files.len(), true);
             for difference in self.scan(sandbox).await?.differences {
+                let (path, installed) = (difference.path, &mut self.installed);
                 match difference.found {
-                    _ if self.files.contains_key(&difference.path) => altered.push(difference.path),
-                    Found::File { stamp, .. } => {
-                        _ = self.installed.files.insert(difference.path, stamp)
-                    }
-                    Found::Litter => _ = self.installed.empty_folders.insert(difference.path),
+                    _ if self.files.contains_key(&path) => _ = installed.changed.insert(path),
+                    Found::File { stamp, .. } => _ = installed.files.insert(path, stamp),
+                    Found::Litter => _ = installed.empty_folders.insert(path),
                     Found::TooMany => is_complete = false,
                     Found::Nothing | Found::Unreadable => {}
                 }
             }
-            self.rewrite(sandbox, Vec::new(), altered).await?;
             if is_complete {
-                break;
+                return Ok(self.installed.files.keys().map(ToString::to_string).collect());
             }
             // Only files are left out of the next scan.
             ensure!(
@@ -65,57 +120,32 @@ impl Mirror {
                 )
             );
         }
-        self.describe(sandbox, None).await?;
-        self.installed.territory = sandbox.ignored().await?;
-        Ok(self.installed.files.keys().map(ToString::to_string).collect())
     }
 
-    /// For a volume that was copied from `original` by an earlier process.
-    pub async fn adopt_installed(&mut self, sandbox: &Sandbox, original: &Self) -> Result<()> {
-        self.installed = original.installed.clone();
+    pub fn changed_by_setup(&self) -> Vec<BString> {
+        self.installed.changed.iter().cloned().collect()
+    }
+
+    /// In the agent's volume, setup's changes to the project's own files would be taken for work.
+    pub async fn undo_setups_changes(&mut self, sandbox: &Sandbox) -> Result<()> {
+        self.rewrite(sandbox, Vec::new(), self.changed_by_setup()).await
+    }
+
+    pub fn installed(&self) -> &Installed {
+        &self.installed
+    }
+
+    /// For a volume that an earlier process furnished, with what it noted then.
+    pub fn adopt_installed(&mut self, installed: Installed) {
+        self.installed = installed;
         self.installed.files.retain(|path, _| !self.files.contains_key(path));
-        self.stamp(sandbox, self.installed.files.keys().cloned().collect()).await
     }
 
-    /// Changes whenever something that setup installed does, build caches apart.
-    pub async fn seal(&self, sandbox: &Sandbox) -> Result<Vec<Stamp>> {
-        if self.installed.territory.is_empty() && self.installed.files.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut stamps = sandbox.stamps(self.installed.files.keys().cloned().collect()).await?;
-        stamps.push(sandbox.digest(self.installed.territory.clone()).await?);
-        Ok(stamps)
-    }
-
-    pub fn inventory(&self) -> Result<Inventory> {
-        let files = self
-            .material
-            .store
-            .files(&self.dressed)?
-            .into_iter()
-            .map(|file| (file.path, file.blob.mode, file.blob.id, file.size));
-        Ok(Inventory { files: files.collect(), installed: self.installed.clone(), wear: self.wear })
-    }
-
-    /// The store may lack the old files, but their tree is enough to tell which differ.
-    pub fn from_inventory(material: &Arc<Material>, inventory: Inventory) -> Result<Self> {
-        let scratch = tempfile::tempdir_in(material.store.path())?;
-        let git = material.store.git.clone().with("GIT_INDEX_FILE", scratch.path().join("index"));
-        let entries = inventory
-            .files
-            .iter()
-            .map(|(path, mode, id, _)| [format!("{mode:o} {id}\t").as_bytes(), path].concat());
-        git.feed(&["update-index", "-z", "--index-info"], &join_fields(entries))?;
-        let tree = git.oid(&["write-tree", "--missing-ok"])?;
-
-        let mut mirror = Self::empty(material, &material.origin.commit)?;
-        let files =
-            inventory.files.into_iter().filter(|(_, mode, ..)| *mode != super::diff::GITLINK);
-        mirror.files = files
-            .map(|(path, _, _, size)| (path, FileRecord { size, ..Default::default() }))
-            .collect();
-        (mirror.commit, mirror.dressed, mirror.installed, mirror.wear) =
-            (tree.clone(), tree, inventory.installed, inventory.wear);
-        Ok(mirror)
+    /// Takes the installed files as they are now for unchanged.
+    pub async fn restamp_installed(&mut self, sandbox: &Sandbox) -> Result<()> {
+        let paths: Vec<BString> = self.installed.files.keys().cloned().collect();
+        let stamps = sandbox.stamps(paths.clone()).await?;
+        self.installed.files = paths.into_iter().zip(stamps).collect();
+        Ok(())
     }
 }

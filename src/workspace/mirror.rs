@@ -124,18 +124,22 @@ impl Mirror {
     /// Writes `commit` to an empty volume.
     pub async fn fill(sandbox: &Sandbox, material: &Arc<Material>, commit: &Oid) -> Result<Self> {
         let mut mirror = Self::empty(material, commit)?;
-        mirror.apply(sandbox, material.store.listing(&mirror.dressed)?).await?;
-        if !material.includes.files.is_empty() {
-            let material = material.clone();
-            let lend =
-                move |archive: &mut crate::sandbox::ArchiveWriter| {
-                    Ok(material.includes.files.iter().try_for_each(|(path, mode, bytes)| {
-                        archive.add_bytes(path, *mode, bytes)
-                    })?)
-                };
-            sandbox.write((Root::Workspace, Vec::new()), 0, lend).await?;
-        }
+        mirror.write_all(sandbox, material.store.listing(&mirror.dressed)?).await?;
         Ok(mirror)
+    }
+
+    /// Writes these files, and those that `--include` lends.
+    pub(super) async fn write_all(&mut self, sandbox: &Sandbox, files: Vec<Change>) -> Result<()> {
+        self.apply(sandbox, files).await?;
+        if self.material.includes.files.is_empty() {
+            return Ok(());
+        }
+        let material = self.material.clone();
+        let lend = move |archive: &mut crate::sandbox::ArchiveWriter| {
+            let mut files = material.includes.files.iter();
+            Ok(files.try_for_each(|(path, mode, bytes)| archive.add_bytes(path, *mode, bytes))?)
+        };
+        sandbox.write((Root::Workspace, Vec::new()), 0, lend).await
     }
 
     pub(super) fn empty(material: &Arc<Material>, commit: &Oid) -> Result<Self> {
@@ -156,17 +160,6 @@ impl Mirror {
             installed: Installed::default(),
             wear: Wear::default(),
         })
-    }
-
-    /// For a copy of this volume, whose files have new stamps.
-    pub async fn of_copy(&self, sandbox: &Sandbox) -> Result<Self> {
-        let mut copy = self.clone();
-        copy.stamp(
-            sandbox,
-            self.files.keys().chain(self.installed.files.keys()).cloned().collect(),
-        )
-        .await?;
-        Ok(copy)
     }
 
     pub fn commit(&self) -> &Oid {
@@ -206,24 +199,21 @@ impl Mirror {
     /// Like `advance`, for a volume that must hold nothing else that is not ignored.
     pub async fn advance_exactly(&mut self, sandbox: &Sandbox, commit: &Oid) -> Result<()> {
         self.advance(sandbox, commit).await?;
-        if self.uncovers { self.restore(sandbox).await } else { Ok(()) }
+        if self.uncovers { self.restore(sandbox).await.map(drop) } else { Ok(()) }
     }
 
-    /// Undoes whatever commands did to files that are not ignored.
-    pub async fn restore(&mut self, sandbox: &Sandbox) -> Result<()> {
+    /// Undoes whatever commands other than setup did to files that are not ignored. Returns whether
+    /// there are any others, in the workspace or the home folder.
+    pub async fn restore(&mut self, sandbox: &Sandbox) -> Result<bool> {
         self.uncovers = false;
         for _ in 0..MAX_RESTORE_ROUNDS {
             self.describe(sandbox, None).await?;
-            let is_installed = |path: &BString| {
-                self.installed.files.contains_key(path)
-                    || self.installed.empty_folders.contains(path)
-            };
             let findings = self.scan(sandbox).await?;
             let paths = findings
                 .differences
                 .into_iter()
                 .map(|difference| difference.path)
-                .filter(|path| !is_installed(path));
+                .filter(|path| !self.installed.covers(path));
             let (altered, strays): (Vec<_>, Vec<_>) =
                 paths.partition(|path| self.files.contains_key(path));
             if altered.is_empty() && strays.is_empty() {
@@ -231,7 +221,7 @@ impl Mirror {
                 if !findings.has_other_files && self.installed.files.is_empty() {
                     self.wear.last_used = 0;
                 }
-                return Ok(());
+                return Ok(findings.has_other_files);
             }
             self.rewrite(sandbox, strays, altered).await?;
         }
@@ -308,6 +298,7 @@ impl Mirror {
         }
         for path in &remove {
             self.files.remove(path);
+            self.installed.changed.remove(path);
         }
         let after_second = if files.is_empty() { 0 } else { self.wear.last_used };
         let store = self.material.store.clone();
@@ -333,6 +324,7 @@ impl Mirror {
             .await?;
         for (path, size) in &written {
             self.installed.files.remove(path);
+            self.installed.changed.remove(path);
             self.files.entry(path.clone()).or_default().size = *size;
             self.wear.disk_used += size;
         }
@@ -342,10 +334,7 @@ impl Mirror {
     pub(super) async fn stamp(&mut self, sandbox: &Sandbox, paths: Vec<BString>) -> Result<()> {
         let stamps = sandbox.stamps(paths.clone()).await?;
         for (path, stamp) in paths.into_iter().zip(stamps) {
-            match self.installed.files.get_mut(&path) {
-                Some(installed) => *installed = stamp,
-                None => self.files.entry(path).or_default().stamp = stamp,
-            }
+            self.files.entry(path).or_default().stamp = stamp;
         }
         Ok(())
     }

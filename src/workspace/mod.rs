@@ -25,7 +25,7 @@ pub use branches::Merge;
 pub use diff::{Blob, Change, FileStat, PatchLine};
 pub use git::version as git_version;
 pub use includes::Includes;
-pub use installed::Inventory;
+pub use installed::Installed;
 pub use mirror::{Material, Mirror, Wear};
 pub use remote::Remote;
 pub use repository::Repository;

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use tempfile::TempDir;
 
 use super::Store;
-use super::git::{Git, complaint, first_line};
+use super::git::{Git, complaint, fields, first_line};
 use crate::journal::Oid;
 use crate::journal::event::{Author, Brief};
 use crate::problem::Problem;
@@ -102,6 +102,27 @@ impl Repository {
         }
         let bytes = self.git.run(&["cat-file", "blob", &name]).ok()?;
         Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    }
+
+    /// The paths below `folder` that have this ending, in a commit or else in the checkout.
+    pub fn paths(&self, commit: Option<&Oid>, folder: &Path, ending: &str) -> Result<Vec<String>> {
+        let folder = format!("./{}", folder.display());
+        let listing = match commit {
+            Some(commit) => self.git.run(&[
+                "ls-tree",
+                "-r",
+                "-z",
+                "--name-only",
+                commit.as_str(),
+                "--",
+                &folder,
+            ])?,
+            None => {
+                self.git.run(&["ls-files", "-z", "-co", "--exclude-standard", "--", &folder])?
+            }
+        };
+        let paths = fields(&listing).filter(|path| path.ends_with(ending.as_bytes()));
+        Ok(paths.map(|path| path.to_str_lossy().into_owned()).collect())
     }
 
     pub fn signs_commits(&self) -> Result<bool> {

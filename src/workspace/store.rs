@@ -353,6 +353,11 @@ impl Edits {
         })
     }
 
+    /// Deletes every file.
+    pub fn clear(&mut self) -> io::Result<()> {
+        writeln!(self.0, "deleteall")
+    }
+
     /// Deletions go first: one may be of a file that stands where a folder is to be.
     pub fn set_all<'a>(
         &mut self,

@@ -59,7 +59,7 @@ fn partial_takes_only_the_passing_iterations_of_an_unfinished_run() {
     project.ralphbox(&["diff", "--iteration", "3"]).refuses(2, "no iteration 3");
 
     project.ralphbox(&["apply"]).refuses(2, "is not complete");
-    project.ralphbox(&["apply", "--partial", "--branch", "part"]).exits(0).says("on a clean copy");
+    project.ralphbox(&["apply", "--partial", "--branch", "part"]).exits(0);
     assert_eq!(
         (project.git("show part:a.txt"), project.read("a.txt")),
         ("good".into(), "one\n".into())

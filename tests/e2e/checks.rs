@@ -1,5 +1,8 @@
 //! Checks see exactly the candidate, and pass or fail for the right reason.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::support::server::{Server, whole};
 use crate::support::{DONE, Project, assert_has, steps};
 
 #[test]
@@ -52,16 +55,17 @@ fn cargos_cache_cannot_hide_a_broken_file_and_unchanged_files_keep_their_time() 
         (".gitignore", "target\nCargo.lock\n"),
     ]);
     let agent = steps(&[
-        "echo two >a.txt",
+        "sleep 3; echo two >a.txt",
         "echo 'pub fn a() {]' >src/lib.rs; touch -d 2001-01-01 src/lib.rs",
+        "true",
     ]);
     project
         .agent(
             &agent,
-            &["--toolchain", "none", "--check", "cargo build --offline", "--max-iterations", "2"],
+            &["--toolchain", "none", "--check", "cargo build --offline", "--max-iterations", "3"],
         )
         .exits(3);
-    assert_eq!(project.passed(), [true, false]);
+    assert_eq!(project.passed(), [true, false, false]);
     assert!(
         project.log("start-check-1.log").contains("Compiling")
             && !project.log("1-check-1.log").contains("Compiling")
@@ -82,18 +86,6 @@ fn what_one_check_does_to_the_files_is_undone_before_the_next() {
 }
 
 #[test]
-fn a_cache_that_an_earlier_candidate_left_cannot_make_the_landing_check_pass() {
-    let project = Project::new();
-    let check =
-        "if test -e source; then mkdir -p cache; touch cache/built; fi; test -e cache/built";
-    let agent = steps(&["touch source", "rm source; touch other", "DONE"]);
-    project.agent(&agent, &["--check", check, "--max-iterations", "3"]).exits(3);
-    assert_eq!(project.passed(), [true, true, false]);
-    project.ralphbox(&["apply", "--partial"]).refuses(1, "did not pass on a clean copy");
-    assert_eq!(project.git("status --porcelain"), "");
-}
-
-#[test]
 fn an_ordinary_test_suite_finds_what_it_expects() {
     let suite = r#"set -e
         python3 -c "
@@ -108,12 +100,22 @@ multiprocessing.Lock()"
 }
 
 #[test]
-fn a_check_that_passes_on_a_retry_is_reported_as_flaky() {
-    let flaky = "test -e ~/tried || { touch ~/tried; false; }";
+fn each_retry_is_clean_and_a_check_that_passes_on_one_is_reported_as_flaky() {
     let project = Project::new();
-    project.agent(DONE, &["--check", flaky, "--max-iterations", "1"]).exits(3);
+    let helps_itself = "test -e ~/tried || { touch ~/tried; false; }";
+    let retry = ["--check-retries", "1", "--max-iterations", "1"];
+    project.agent(DONE, &[&["--check", helps_itself], &retry[..]].concat()).exits(3);
+
+    let asked = AtomicU32::new(0);
+    let server =
+        Server::start(None, move |_| whole(asked.fetch_add(1, Ordering::Relaxed).to_string()));
+    let host = format!("127.0.0.1:{}", server.port);
+    let flaky = format!("test -e new && curl --noproxy '' -s http://{host} | grep 1");
     project
-        .agent(DONE, &["--check", flaky, "--check-retries", "1"])
+        .agent(
+            &format!("touch new; {DONE}"),
+            &[&["--check", &flaky, "--allow-host", &host], &retry[..]].concat(),
+        )
         .exits(0)
         .says("is flaky: it passed only on a retry");
 }

@@ -13,7 +13,7 @@ fn init_writes_what_it_detected_and_keeps_existing_files() {
     let project = Project::new();
     project.commit(&[("Cargo.toml", "")]);
     project.ralphbox(&["init"]).exits(0).says("Wrote ralphbox.toml").says("Kept your PROMPT.md");
-    assert_has(&project.read("ralphbox.toml"), "\ncheck = [\"cargo test\"]\n");
+    assert_has(&project.read("ralphbox.toml"), "\ncheck = [\"cargo test --workspace\"]\n");
     assert_eq!(project.read("PROMPT.md"), "Do the task.\n");
 
     // Every example in its comments is a setting too.

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::support::model::Model;
+use crate::support::registry::Registry;
 use crate::support::server::{Server, whole};
 use crate::support::web::{Proxy, https};
 use crate::support::{DONE, Project, TAG, assert_has, files_below, steps};
@@ -218,54 +219,10 @@ fn both_doors_go_through_the_hosts_proxy_with_a_private_authority() {
     );
 }
 
-/// A registry with one crate and one wheel, both named `tiny`.
-fn package_registry(project: &Project) -> (Server, String) {
-    let mut archive = tar::Builder::new(Vec::new());
-    for (name, text) in [
-        ("Cargo.toml", "[package]\nname = 'tiny'\nversion = '1.0.0'\n"),
-        ("src/lib.rs", "pub const N: u8 = 7;"),
-    ] {
-        let mut header = tar::Header::new_gnu();
-        header.set_mode(0o644);
-        header.set_size(text.len() as u64);
-        archive.append_data(&mut header, format!("tiny-1.0.0/{name}"), text.as_bytes()).unwrap();
-    }
-    project.write("../tiny", archive.into_inner().unwrap());
-    project.write("../wheel/tiny.py", "N = 7");
-    project.write(
-        "../wheel/tiny-1.0.dist-info/METADATA",
-        "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n",
-    );
-    project.write(
-        "../wheel/tiny-1.0.dist-info/WHEEL",
-        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    );
-    project.write("../wheel/tiny-1.0.dist-info/RECORD", "");
-    project.sh("gzip ../tiny; cd ../wheel; python3 -m zipfile -c ../tiny.whl *");
-    let [krate, wheel] =
-        ["tiny.gz", "tiny.whl"].map(|name| std::fs::read(project.home().join(name)).unwrap());
-    let entry = json!({"name": "tiny", "vers": "1.0.0", "deps": [], "features": {}, "cksum": ralphbox::text::secrets::digest(&krate)});
-    https(project, &["*.company.invalid"], move |request| {
-        match &*request.target {
-        "/config.json" => whole(json!({"dl": "https://mirror.company.invalid/crate", "api": "https://mirror.company.invalid"}).to_string()),
-        "/ti/ny/tiny" => whole(entry.to_string()),
-        "/crate/tiny/1.0.0/download" => whole(krate.clone()),
-        "/tiny-1.0-py3-none-any.whl" => whole(wheel.clone()),
-        "/simple/tiny/" => {
-            let page = whole("<a href='/tiny-1.0-py3-none-any.whl'>tiny-1.0-py3-none-any.whl</a>").into_body();
-            hyper::Response::builder().header("content-type", "text/html").body(page).unwrap()
-        }
-        _ => hyper::Response::builder().status(404).body(whole("").into_body()).unwrap(),
-    }
-    })
-}
-
 #[test]
 fn cargo_pip_and_uv_install_from_a_read_only_registry_and_cannot_publish() {
-    let project = Project::new();
-    let (server, ca) = package_registry(&project);
-    let proxy = Proxy::to(&server);
-    let project = project.with_env("HTTPS_PROXY", &proxy.url);
+    let mut project = Project::new();
+    let Registry { server, ca, proxy: _proxy } = Registry::serve(&mut project);
     let script = "cd /tmp; index=https://mirror.company.invalid
         export CARGO_REGISTRIES_OWN_INDEX=sparse+$index/ CARGO_REGISTRIES_OWN_TOKEN=token
         cargo new -q app; cd app; cargo add -q tiny --registry own; echo 'fn main() { println!(\"cargo got {}\", tiny::N) }' >src/main.rs; cargo run -q
@@ -292,10 +249,8 @@ fn cargo_pip_and_uv_install_from_a_read_only_registry_and_cannot_publish() {
 
 #[test]
 fn under_untrusted_work_that_needs_a_new_dependency_is_blocked_and_names_it() {
-    let project = Project::new();
-    let (server, ca) = package_registry(&project);
-    let proxy = Proxy::to(&server);
-    let project = project.with_env("HTTPS_PROXY", &proxy.url);
+    let mut project = Project::new();
+    let Registry { server, ca, proxy: _proxy } = Registry::serve(&mut project);
     project.commit(&[("requirements.txt", "")]);
     let setup = "python3 -m pip install -q --target cache -i https://mirror.company.invalid/simple -r requirements.txt";
     let run = |policy| {

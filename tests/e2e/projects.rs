@@ -6,7 +6,7 @@ use crate::support::server::{Server, whole};
 use crate::support::{DONE, Project, TOOLS, assert_has, files_below, steps};
 
 #[test]
-fn a_rust_project_runs_with_no_settings_and_its_landing_check_rebuilds_no_dependency() {
+fn a_rust_project_runs_with_no_settings_and_builds_its_path_dependency_from_the_candidate() {
     let project = Project::new();
     let manifest =
         |name: &str| format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2021'\n");
@@ -20,17 +20,12 @@ fn a_rust_project_runs_with_no_settings_and_its_landing_check_rebuilds_no_depend
         ("helper/Cargo.toml", &manifest("helper")),
         ("helper/src/lib.rs", "pub const N: u8 = 2;"),
     ]);
-    let agent = format!("sed -i s/1/2/ src/lib.rs; cargo test -q; {DONE}");
+    let agent = format!("sed -i s/2/1/ helper/src/lib.rs; cargo test -q; {DONE}");
     let ran = project
         .ralphbox(&["run", "--image", TOOLS, "--agent-command", &agent, "--branch", "result"])
         .exits(0);
-    ran.says("Toolchain: Rust, check `cargo test`").says("Setup made Cargo.lock");
-    assert_eq!(project.git("diff --name-only main result"), "src/lib.rs");
-    let landing = project.log("1-clean-check-1.log");
-    assert!(
-        landing.contains("Compiling app") && !landing.contains("Compiling helper"),
-        "{landing}"
-    );
+    ran.says("Toolchain: Rust, check `cargo test --workspace`").says("Setup made Cargo.lock");
+    assert_eq!(project.git("diff --name-only main result"), "helper/src/lib.rs");
 }
 
 /// A run would hide its failure, and only be slower.
@@ -92,7 +87,7 @@ fn a_users_own_profile_is_detected_and_reinstalls_when_a_dependency_file_changes
     assert_eq!(project.passed(), [false, true, true, true]);
     let reinstalled =
         |name: &str| project.run_folder().join(format!("logs/{name}-setup.log")).exists();
-    assert_eq!(["1", "2", "3", "4-clean"].map(reinstalled), [false, true, false, true]);
+    assert_eq!(["1", "2", "3", "4-clean"].map(reinstalled), [false, true, false, false]);
 }
 
 #[test]
@@ -105,7 +100,9 @@ fn setup_is_reused_until_a_lockfile_changes_and_no_agent_writes_to_it() {
         );
         let setup =
             "mkdir -p cache; cat /proc/sys/kernel/random/uuid | tee ~/installed >cache/installed";
-        project.agent(&agent, &["--setup", setup, "--no-check"]).exits(0);
+        project
+            .agent(&agent, &["--setup", setup, "--setup-inputs", "*.lock", "--no-check"])
+            .exits(0);
         project.log("1-agent.log")
     };
     let first = run();

@@ -61,7 +61,7 @@ fn steps_loop_retry_and_resume_in_one_run_whose_result_lands_once() {
         .says("Step 2 of 3: outer/inner");
     assert_eq!(project.branches(), "main");
 
-    project.ralphbox(&["apply", "--partial", "--branch", "so-far"]).exits(0).says("a.txt` passed");
+    project.ralphbox(&["apply", "--partial", "--branch", "so-far"]).exits(0);
 
     let ran = project.ralphbox(&["resume", "--json", "--max-iterations", "9"]).exits(0);
     assert_eq!((&ran.json()["iterations"], project.landed("hole")), (&json!(6), "1\n2\n3".into()));

@@ -9,6 +9,14 @@ RUN apt-get update -qq \
  && rm -rf /var/lib/apt/lists/* /tmp/ca.pem
 COPY rust /usr/local/
 
+# Every toolchain that has a profile, and the wheels that the tests' stand-in for PyPI serves.
+FROM tools AS languages
+COPY ca.pem /tmp/ca.pem
+RUN apt-get update -qq \
+ && apt-get install -qq -y --no-install-recommends golang-go nodejs npm python3-dev \
+ && python3 -m pip download --quiet --cert /tmp/ca.pem --no-cache-dir --dest /wheels cython pytest setuptools \
+ && rm -rf /var/lib/apt/lists/* /tmp/ca.pem
+
 FROM tools AS parts
 RUN mkdir -p /root-fs/bin /root-fs/opt/git \
  && cp /bin/busybox /root-fs/bin/ \

@@ -7,7 +7,7 @@ docker image inspect $base >/dev/null 2>&1 || base=python:3.13-slim-bookworm
 inputs=$({ cat "$here/Dockerfile" "$0"; docker image inspect -f '{{.Id}}' $base; rustc --version; } | sha256sum | cut -c1-16)
 
 context=
-for target in tools static no-git no-sh; do
+for target in tools languages static no-git no-sh; do
   image=ralphbox-test:$target
   [ "$(docker image inspect -f '{{index .Config.Labels "inputs"}}' $image 2>/dev/null)" != "$inputs" ] || continue
   if [ -z "$context" ]; then

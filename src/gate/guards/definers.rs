@@ -56,6 +56,12 @@ impl Definers {
         self.files.clone().into_iter().chain(scripts).collect()
     }
 
+    pub fn texts(&self, read: Reader) -> Result<Vec<String>> {
+        let scripts = self.scripts.values().filter_map(|(script, _)| script.as_str());
+        let files = self.files.keys().filter_map(|path| read(path).transpose());
+        scripts.map(|script| Ok(script.to_owned())).chain(files).collect()
+    }
+
     pub fn objection(
         &self,
         path: &str,

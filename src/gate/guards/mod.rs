@@ -103,6 +103,16 @@ impl Guards {
         Ok(Definers::find(checks, folder, read)?.describe())
     }
 
+    /// A check's command, followed by the scripts and makefiles behind it.
+    pub fn definition_of(
+        check: &str,
+        folder: &Path,
+        read: &dyn Fn(&str) -> Result<Option<String>>,
+    ) -> Result<String> {
+        let texts = Definers::find(&[check], folder, read)?.texts(read)?;
+        Ok([vec![check.to_owned()], texts].concat().join("\n"))
+    }
+
     /// `mirror` is the agent's, and knows the sizes of the candidate's files.
     pub fn review(&self, tip: &Oid, candidate: &Oid, mirror: &Mirror) -> Result<Review> {
         let mut review = Review::default();

@@ -8,7 +8,7 @@ use hyper::{Method, Request, Response, StatusCode};
 
 use super::Passage;
 use crate::config::hosts::{Endpoint, Host};
-use crate::config::policy::{Access, Phase};
+use crate::config::policy::Access;
 use crate::gateway::upstream::{is_loopback, url_of};
 use crate::gateway::{Body, only_headers, text_response};
 use crate::journal::event::NetworkRefusal;
@@ -49,6 +49,7 @@ impl Passage {
             .context
             .shelf
             .as_ref()
+            .filter(|_| !self.is_git_host && self.access != Access::Open)
             .map(|shelf| (shelf, shelf.place(&parts.method, &url, &parts.headers)));
         if self.access == Access::Refused {
             if let Some((_, place)) = shelf.filter(|(_, place)| place.is_filled()) {
@@ -80,6 +81,15 @@ impl Passage {
                     "ralphbox: the checksum database is closed",
                 ));
             }
+            if let Some((shelf, place)) = shelf.as_ref().filter(|_| is_download) {
+                if let Some(answer) = shelf.current_answer(place) {
+                    return Ok(answer);
+                }
+                // Only a whole answer can be kept.
+                for name in [header::RANGE, header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE] {
+                    parts.headers.remove(name);
+                }
+            }
             // The sandbox picks the scheme, and must not be able to put the credential on the wire.
             if scheme == "https" || is_loopback(&self.to.host) {
                 parts.headers.extend(
@@ -89,6 +99,7 @@ impl Passage {
         }
         strip_hop_by_hop(&mut parts.headers);
 
+        let shelf = shelf.filter(|_| matches!(parts.method, Method::GET | Method::HEAD));
         let mut request = reqwest::Request::new(parts.method, url);
         *request.headers_mut() = parts.headers;
         *request.body_mut() =
@@ -105,12 +116,12 @@ impl Passage {
         }
         parts.version = hyper::Version::HTTP_11;
         let answer = Response::from_parts(parts, body.map_err(anyhow::Error::new).boxed_unsync());
-        match shelf
-            .filter(|_| self.context.phase == Phase::Setup && self.access == Access::ReadOnly)
-        {
-            Some((shelf, place)) => shelf.keep(place, answer).await,
-            None => Ok(answer),
-        }
+        let is_passing_fault =
+            answer.status().is_server_error() || answer.status() == StatusCode::TOO_MANY_REQUESTS;
+        let Some((shelf, place)) = shelf.filter(|_| !is_passing_fault) else { return Ok(answer) };
+        let (answer, storing) = shelf.clone().keep(place, answer);
+        self.context.spawn(storing);
+        Ok(answer)
     }
 }
 

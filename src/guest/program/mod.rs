@@ -13,10 +13,9 @@ mod terminal;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use bstr::BString;
 use rustix::fs::OFlags;
 use rustix::process::DumpableBehavior;
 use serde::Serialize;
@@ -38,11 +37,10 @@ struct Guest {
 }
 
 impl Guest {
-    /// What is in the home folder counts as ignored.
-    fn scan(&self) -> io::Result<scan::Findings> {
-        let mut found = self.baseline.lock().expect("a panic aborts").scan(Path::new("."))?;
-        found.ignored.extend(files::list_folder(Path::new(HOME))?.iter().map(|entry| entry.path()));
-        Ok(found)
+    fn scan(&self) -> io::Result<Scanned> {
+        let found = self.baseline.lock().expect("a panic aborts").scan(Path::new("."))?;
+        let has_other_files = found.has_ignored || !files::list_folder(Path::new(HOME))?.is_empty();
+        Ok(Scanned { differences: found.differences, has_other_files })
     }
 }
 
@@ -108,21 +106,11 @@ async fn answer(guest: Arc<Guest>, mut stream: Stream) -> io::Result<()> {
             *guest.baseline.lock().expect("a panic aborts") = scan::Baseline::new(files, &excludes);
             reply(stream, Ok(())).await
         }
-        Request::Scan => {
-            let scanned = |found: scan::Findings| Scanned {
-                has_other_files: !found.ignored.is_empty(),
-                differences: found.differences,
-            };
-            work(stream, move |_| guest.scan().map(scanned)).await
+        Request::Scan => work(stream, move |_| guest.scan()).await,
+        Request::IsEmpty => {
+            work(stream, move |_| Ok(files::list_folder(workspace)?.is_empty())).await
         }
-        Request::Ignored => {
-            let bytes = |path: PathBuf| BString::from(path.into_os_string().into_encoded_bytes());
-            work(stream, move |_| {
-                Ok(guest.scan()?.ignored.into_iter().map(bytes).collect::<Vec<_>>())
-            })
-            .await
-        }
-        Request::Digest(paths) => work(stream, move |_| scan::digest(workspace, &paths)).await,
+        Request::Digest(paths) => work(stream, move |_| Ok(scan::digest(&paths))).await,
         Request::Read(paths) => {
             spawn_blocking(move || {
                 let mut stream = SyncIoBridge::new(stream);

@@ -7,7 +7,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bstr::{BString, ByteSlice};
@@ -23,23 +23,6 @@ use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, Stamp}
 
 /// Leaves room for the workspace's own path within the system's 4096.
 const MAX_PATH_BYTES: usize = 4000;
-/// What tools rewrite as they please, even among installed dependencies.
-const CACHES: [&str; 14] = [
-    "target",
-    "__pycache__",
-    ".cache",
-    ".pytest_cache",
-    ".mypy_cache",
-    ".ruff_cache",
-    ".vite",
-    ".vite-temp",
-    ".npm",
-    ".global-cache",
-    ".package-cache",
-    ".package-cache-mutate",
-    ".config",
-    ".gradle",
-];
 
 #[derive(Default)]
 pub struct Baseline {
@@ -56,8 +39,7 @@ struct Folder {
 #[derive(Default)]
 pub struct Findings {
     pub differences: Vec<Difference>,
-    /// The outermost ignored paths.
-    pub ignored: Vec<PathBuf>,
+    pub has_ignored: bool,
 }
 
 impl Baseline {
@@ -97,29 +79,24 @@ pub fn stamps(workspace: &Path, paths: &[BString]) -> io::Result<Vec<Stamp>> {
     clock.outwait(workspace).map(|()| stamps)
 }
 
-pub fn digest(workspace: &Path, paths: &[BString]) -> io::Result<Stamp> {
-    fn below(path: &Path, clock: &Clock) -> u64 {
-        let is_cache =
-            path.file_name().is_some_and(|name| CACHES.iter().any(|cache| name == *cache));
-        match rustix::fs::lstat(path).ok().filter(|_| !is_cache) {
-            Some(data) if FileType::from_raw_mode(data.st_mode).is_dir() => {
-                let names = list(path).map(|(_, names)| names).unwrap_or_default();
-                names
-                    .iter()
-                    .map(|name| below(&path.join(as_path(name)), clock))
-                    .fold(0, u64::wrapping_add)
+pub fn digest(paths: &[BString]) -> Stamp {
+    fn of(path: &Path) -> u64 {
+        let Ok(data) = rustix::fs::lstat(path) else { return 0 };
+        let mut hasher = DefaultHasher::new();
+        if FileType::from_raw_mode(data.st_mode).is_dir() {
+            let mut names = list(path).map(|(_, names)| names).unwrap_or_default();
+            names.sort();
+            for name in names {
+                (of(&path.join(as_path(&name))), name).hash(&mut hasher);
             }
-            Some(data) => {
-                let mut hasher = DefaultHasher::new();
-                (path, stamp(&data, clock).0).hash(&mut hasher);
-                hasher.finish()
-            }
-            None => 0,
+        } else {
+            (data.st_mode, data.st_size, data.st_mtime, data.st_mtime_nsec).hash(&mut hasher);
         }
+        hasher.finish()
     }
-    let clock = Clock::default();
-    let sum = paths.iter().map(|path| below(as_path(path), &clock)).fold(0, u64::wrapping_add);
-    clock.outwait(workspace).map(|()| Stamp(sum))
+    let mut hasher = DefaultHasher::new();
+    paths.iter().for_each(|path| of(as_path(path)).hash(&mut hasher));
+    Stamp(hasher.finish())
 }
 
 /// The open folder and its names, even if its owner has locked it.
@@ -194,10 +171,7 @@ impl Scan<'_> {
             let (inner, known) =
                 (scope.inner(as_path(name)), known.and_then(|known| known.folders.get(*name)));
             match known.is_none() && inner.is_ignored() {
-                true => Findings {
-                    ignored: vec![self.workspace.join(&inner.path)],
-                    ..Findings::default()
-                },
+                true => Findings { has_ignored: true, ..Findings::default() },
                 false => self.folder(&inner, known),
             }
         };
@@ -208,7 +182,7 @@ impl Scan<'_> {
         };
         for inner in inner {
             findings.differences.extend(inner.differences);
-            findings.ignored.extend(inner.ignored);
+            findings.has_ignored |= inner.has_ignored;
         }
         findings
     }
@@ -243,7 +217,7 @@ impl Scan<'_> {
     ) {
         let path = scope.path.join(as_path(name));
         if scope.ignores(&path, false) {
-            findings.ignored.push(self.workspace.join(path))
+            findings.has_ignored = true
         } else {
             self.report_new(findings, &path, found)
         }

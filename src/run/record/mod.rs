@@ -9,7 +9,7 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 pub use self::admit::Use;
-use crate::journal::event::{Author, Origin};
+use crate::journal::event::{Author, Origin, all_passed};
 use crate::journal::{Event, Oid, Reader, Record, RunFolder, RunState};
 use crate::workspace::Store;
 
@@ -36,8 +36,23 @@ impl Recording {
         Ok(Self { folder, steps, state, unpacked: None })
     }
 
+    /// The journal format whose rules it was judged by.
+    pub(super) fn format(&self) -> u32 {
+        self.state.start.replays_format.unwrap_or(self.state.start.version)
+    }
+
     fn store(&self) -> Store {
         Store::open(&self.folder)
+    }
+
+    /// Those that passed a warm check, and then failed a clean one.
+    fn withdrawn_commits(&self) -> Vec<&Oid> {
+        let steps = self.steps.iter();
+        let withdrawn = steps.filter_map(|record| match &record.event {
+            Event::Confirmed { commit, checks, .. } if !all_passed(checks) => Some(commit),
+            _ => None,
+        });
+        withdrawn.collect()
     }
 
     /// What the run starts from, but for its history.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::Recording;
-use crate::journal::event::{Outcome, Stop, Verdict};
+use crate::journal::event::{Outcome, Stop};
 use crate::journal::{Event, Oid};
 use crate::run::decide;
 use crate::run::session::Session;
@@ -16,6 +16,7 @@ impl Session {
         self.compare_images(original)?;
         self.note_progress()?;
         let mut expected = original.state.start.origin.commit.clone();
+        let withdrawn = original.withdrawn_commits();
         for record in &original.steps {
             let mut divergence = None;
             match &record.event {
@@ -37,7 +38,12 @@ impl Session {
                 }
                 Event::Collected(work) => expected = work.snapshot.clone(),
                 Event::IterationVoided => self.journal.record(Event::IterationVoided)?,
-                Event::Judged(theirs) => divergence = self.judge_again(&expected, theirs).await?,
+                Event::Judged(theirs) => {
+                    let has_passed =
+                        theirs.passed.as_ref().is_some_and(|commit| !withdrawn.contains(&commit));
+                    divergence = self.judge_again(&expected, has_passed).await?;
+                }
+                Event::Reopened => self.journal.record(Event::Reopened)?,
                 Event::Reviewed(decision) => self.heed(decision.clone()).await?,
                 Event::StepStarted { step } if *step < self.start.purpose.steps().len() => {
                     self.journal.record(record.event.clone())?
@@ -62,7 +68,7 @@ impl Session {
         self.confirm(original)
     }
 
-    async fn judge_again(&mut self, expected: &Oid, theirs: &Verdict) -> Result<Option<Stop>> {
+    async fn judge_again(&mut self, expected: &Oid, has_passed: bool) -> Result<Option<Stop>> {
         let number = self.journal.read(|state| state.iterations());
         self.judge_iteration().await?;
         let judged = self
@@ -78,7 +84,7 @@ impl Session {
             .iter()
             .map(|change| change.path.to_string())
             .collect();
-        let what = match (ours.passed.is_some(), theirs.passed.is_some()) {
+        let what = match (ours.passed.is_some(), has_passed) {
             _ if !files.is_empty() => format!(
                 "{} {}",
                 text::list(&files, 10),

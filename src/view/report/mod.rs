@@ -224,7 +224,10 @@ impl Run<'_> {
                 last => (format!("passed at attempt {last}"), Some(format!("-try-{last}"))),
             };
             let output = retry.map_or(run.excerpt.clone(), |retry| {
-                self.end_of(&format!("{log}-check-{}{retry}.log", index + 1)).unwrap_or_default()
+                let in_format_1 = || format!("{log}-check-{}{retry}.log", index + 1);
+                // A record's journal is a stranger's, and must name no file elsewhere.
+                let name = run.log.clone().filter(|name| !name.contains('/'));
+                self.end_of(&name.unwrap_or_else(in_format_1)).unwrap_or_default()
             });
             let (command, passed) = (run.command.clone(), run.end.is_success());
             Check { command, passed, how, duration_ms: run.duration_ms, output }

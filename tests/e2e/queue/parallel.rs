@@ -15,9 +15,7 @@ fn a_moved_base_is_merged_and_checked_again_and_a_conflict_goes_back_to_the_agen
     team.set("POLL_INTERVAL_MS", "100");
     let ids = ["clean", "breaks", "clash"];
     ids.iter().for_each(|id| team.task(id, WAIT));
-    // Setup has a network, so it must never see what an agent wrote.
-    let setup = "mkdir -p cache; test -f cache/first || ls >cache/first";
-    let check = "! grep -E 'clean|old' cache/first && ! { test -f old && test -f rule; }";
+    let (setup, check) = ("ls", "! { test -f old && test -f rule; }");
     let flags = ["--once", "--jobs", "3", "--stuck-after", "0", "--setup", setup, "--check", check];
     let running = ids
         .iter()
@@ -45,6 +43,11 @@ fn a_moved_base_is_merged_and_checked_again_and_a_conflict_goes_back_to_the_agen
         assert_eq!(team.remote(&format!("rev-parse {branch}^2")), team.remote("rev-parse main"));
         assert_eq!(team.remote(&format!("diff --name-only main {branch}")), changed);
         assert_has(&team.remote(&format!("log -1 --format=%s {branch}")), "Merge main [skip ci]");
+    }
+    // That log is of the setup that has a network, which must never see what an agent wrote.
+    for folder in team.project.run_folders() {
+        let seen = std::fs::read_to_string(folder.join("logs/setup.log")).unwrap_or_default();
+        assert!(!seen.contains("clean") && !seen.contains("old"), "{seen}");
     }
     assert_eq!(team.remote("show clickup/CU-clash-do-clash:a.txt"), "both");
     assert!(!team.remote("log --all -p -m").contains("<<<<<<<"));

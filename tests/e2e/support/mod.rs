@@ -2,6 +2,7 @@
 
 pub mod engine;
 pub mod model;
+pub mod registry;
 pub mod server;
 pub mod tmux;
 pub mod web;
@@ -21,6 +22,8 @@ pub const DONE: &str = "echo '<promise>COMPLETE</promise>'";
 pub const KEY: &str = "made-up-key-4f9c2e7b1a";
 /// Has curl, cargo, pip, uv, behave, make and servers. `make test-images` builds it.
 pub const TOOLS: &str = "ralphbox-test:tools";
+/// Also has Node, Go and Python's headers.
+pub const LANGUAGES: &str = "ralphbox-test:languages";
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Project {
@@ -174,6 +177,20 @@ impl Project {
     /// The latest run's containers or volumes.
     pub fn on_engine(&self, kind: &str) -> Vec<String> {
         engine::labelled(kind, &self.run_id())
+    }
+
+    /// Removes one volume of the setup that was used last, once no container has it.
+    pub fn remove_a_cache_volume(&self, rng: &mut fastrand::Rng) {
+        let folder = self.sh("ls -t ../.local/state/ralphbox/setups 2>/dev/null | head -1");
+        if folder.is_empty() {
+            return assert!(self.run_folders().is_empty(), "no run has left a cached setup");
+        }
+        let filter = format!("name=ralphbox-setup-{folder}");
+        let volumes = engine::docker(&["volume", "ls", "-q", "--filter", &filter]);
+        let volume = rng.choice(volumes.lines().collect::<Vec<_>>()).expect("a volume");
+        wait_until("the volume to be free", PATIENCE, || {
+            self.command("docker").args(["volume", "rm", volume]).output().unwrap().status.success()
+        });
     }
 
     pub fn branches(&self) -> String {

@@ -1,0 +1,370 @@
+//! Rewrites a check so that a failing line or pipeline fails it, in any POSIX shell.
+//!
+//! `set -e` would miss a failing `a && b` or `! a` before the last line. `pipefail` is not in every
+//! shell, and would make `! build | grep -q warning` pass when the build fails.
+
+use brush_parser::ast::{
+    AndOrList, Command, CommandPrefixOrSuffixItem, CompoundCommand, CompoundList, CompoundListItem,
+    IoRedirect, Pipeline, PipelineOperator, RedirectList, SeparatorOperator, SimpleCommand,
+};
+use brush_parser::{Parser, ParserOptions, unquote_str};
+
+use crate::text::is_among;
+
+/// Programs that pass their input on without judging it.
+const FILTERS: &str =
+    "cat column cut expand fmt fold head less more nl sed sort tac tail tee tr ts uniq wc";
+/// Filters that may stop reading, which would kill the command before it has a result.
+const MAY_STOP_EARLY: &str = "head sed";
+const ENDLESS_FILES: &str = "/dev/random /dev/urandom /dev/zero";
+
+/// The script to run for a check. One that says `set +e` is left as it is.
+pub fn strict(check: &str) -> String {
+    let mut parser = Parser::new(check.as_bytes(), &ParserOptions::default());
+    let Ok(program) = parser.parse_program() else {
+        // The shell reports the syntax error in its own words.
+        return format!("set -e\n{check}");
+    };
+    let lines = program.complete_commands.into_iter().flat_map(|list| list.0);
+    let lines = CompoundList(lines.collect());
+    if lines.0.iter().any(turns_errors_off) || is_plain(&lines) {
+        return check.to_owned();
+    }
+    let mut printer = Printer::default();
+    printer.list(&lines, Failure::Exits);
+    printer.text
+}
+
+/// What a failing command in a list does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Failure {
+    Exits,
+    /// The author tests the status, as in `if`, `!` or `||`.
+    IsExpected,
+}
+
+#[derive(Default)]
+struct Printer {
+    text: String,
+    /// The bodies of here-documents, which follow the end of their line.
+    documents: String,
+}
+
+impl Printer {
+    fn push(&mut self, text: &str) {
+        self.text.push_str(text);
+    }
+
+    fn end_line(&mut self) {
+        self.text.push('\n');
+        self.text.push_str(&std::mem::take(&mut self.documents));
+    }
+
+    fn list(&mut self, list: &CompoundList, failure: Failure) {
+        for (index, CompoundListItem(chain, separator)) in list.0.iter().enumerate() {
+            let is_background = matches!(separator, SeparatorOperator::Async);
+            let is_tested = list.0.get(index + 1).is_some_and(tests_last_status);
+            let is_expected = is_background || is_tested || is_guard(chain);
+            let failure = if is_expected { Failure::IsExpected } else { failure };
+            self.chain(chain, failure);
+            if is_background {
+                self.push(" &");
+            } else if failure == Failure::Exits {
+                self.push(" || exit $?");
+            }
+            self.end_line();
+        }
+    }
+
+    fn chain(&mut self, chain: &AndOrList, failure: Failure) {
+        for (index, (operator, pipeline)) in chain.iter().enumerate() {
+            if index > 0 {
+                self.push(if is_or(&operator) { " || " } else { " && " });
+            }
+            let has_fallback = chain.iter().skip(index + 1).any(|(operator, _)| is_or(&operator));
+            let is_expected = has_fallback || pipeline.bang;
+            self.pipeline(pipeline, if is_expected { Failure::IsExpected } else { failure });
+        }
+    }
+
+    fn pipeline(&mut self, pipeline: &Pipeline, failure: Failure) {
+        if pipeline.bang {
+            self.push("! ");
+        }
+        let timed = pipeline.timed.as_ref().map(|time| format!("{time} ")).unwrap_or_default();
+        let (source, filters) = split_off_filters(&pipeline.seq);
+        if filters.is_empty() {
+            self.push(&timed);
+            return self.stages(source, failure);
+        }
+        // Both statuses go to the last subshell through descriptor 8, and the output around it through 9.
+        self.push("{ { { ( ");
+        self.push(&timed);
+        self.stages(source, failure);
+        self.push(" ) 8>&- 9>&-; echo $? >&8; } | { ");
+        for (index, filter) in filters.iter().enumerate() {
+            self.push(if index == 0 { "{ " } else { " | { " });
+            self.command(filter, failure);
+            self.push(if runs(filter, MAY_STOP_EARLY) { " && cat >/dev/null; }" } else { "; }" });
+        }
+        self.push("; } >&9 8>&- 9>&-; echo $? >&8; } 8>&1 | ");
+        self.push("( read -r a; read -r b; [ \"$a\" = 0 ] || exit \"${a:-1}\"; exit \"${b:-1}\" ); } 9>&1");
+    }
+
+    fn stages(&mut self, stages: &[Command], failure: Failure) {
+        for (index, stage) in stages.iter().enumerate() {
+            if index > 0 {
+                self.push(" | ");
+            }
+            let is_last = index + 1 == stages.len();
+            self.command(stage, if is_last { failure } else { Failure::IsExpected });
+        }
+    }
+
+    fn command(&mut self, command: &Command, failure: Failure) {
+        match command {
+            Command::Simple(simple) => self.simple(simple),
+            Command::Compound(compound, redirects) => {
+                self.compound(compound, failure);
+                self.redirects(redirects.as_ref());
+            }
+            Command::Function(function) => {
+                self.push(&format!("{}() ", function.fname));
+                self.compound(&function.body.0, Failure::IsExpected);
+                self.redirects(function.body.1.as_ref());
+            }
+            Command::ExtendedTest(test, redirects) => {
+                self.push(&format!("[[ {test} ]]"));
+                self.redirects(redirects.as_ref());
+            }
+        }
+    }
+
+    fn simple(&mut self, command: &SimpleCommand) {
+        command.prefix.iter().flat_map(|items| &items.0).for_each(|item| self.item(item));
+        if let Some(name) = &command.word_or_name {
+            self.push(&format!(" {name}"));
+        }
+        command.suffix.iter().flat_map(|items| &items.0).for_each(|item| self.item(item));
+    }
+
+    fn item(&mut self, item: &CommandPrefixOrSuffixItem) {
+        match item {
+            CommandPrefixOrSuffixItem::IoRedirect(redirect) => self.redirect(redirect),
+            CommandPrefixOrSuffixItem::AssignmentWord(_, word) => self.push(&format!(" {word}")),
+            other => self.push(&format!(" {other}")),
+        }
+    }
+
+    fn redirects(&mut self, redirects: Option<&RedirectList>) {
+        redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
+    }
+
+    fn redirect(&mut self, redirect: &IoRedirect) {
+        let IoRedirect::HereDocument(descriptor, document) = redirect else {
+            return self.push(&format!(" {redirect}"));
+        };
+        let descriptor = descriptor.map(|number| number.to_string()).unwrap_or_default();
+        let dash = if document.remove_tabs { "-" } else { "" };
+        self.push(&format!(" {descriptor}<<{dash}{}", document.here_end));
+        self.documents += &format!("{}{}\n", document.doc, unquote_str(&document.here_end.value));
+    }
+
+    fn compound(&mut self, compound: &CompoundCommand, failure: Failure) {
+        match compound {
+            CompoundCommand::BraceGroup(group) => self.block("{ ", &group.list, "}", failure),
+            CompoundCommand::Subshell(subshell) => self.block("( ", &subshell.list, ")", failure),
+            CompoundCommand::ForClause(clause) => {
+                self.push(&format!("for {}", clause.variable_name));
+                if let Some(values) = &clause.values {
+                    self.push(" in");
+                    values.iter().for_each(|value| self.push(&format!(" {value}")));
+                }
+                self.block("; do ", &clause.body.list, "done", failure);
+            }
+            CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
+                let is_while = matches!(compound, CompoundCommand::WhileClause(_));
+                self.push(if is_while { "while " } else { "until " });
+                self.list(&clause.0, Failure::IsExpected);
+                self.block("do ", &clause.1.list, "done", failure);
+            }
+            CompoundCommand::IfClause(clause) => {
+                self.block("if ", &clause.condition, "then ", Failure::IsExpected);
+                self.list(&clause.then, failure);
+                for branch in clause.elses.iter().flatten() {
+                    match &branch.condition {
+                        Some(condition) => {
+                            self.block("elif ", condition, "then ", Failure::IsExpected)
+                        }
+                        None => self.push("else "),
+                    }
+                    self.list(&branch.body, failure);
+                }
+                self.push("fi");
+            }
+            CompoundCommand::CaseClause(clause) => {
+                self.push(&format!("case {} in ", clause.value));
+                for case in &clause.cases {
+                    let patterns: Vec<&str> =
+                        case.patterns.iter().map(|word| &*word.value).collect();
+                    self.push(&format!("({}) ", patterns.join("|")));
+                    case.cmd.iter().for_each(|list| self.list(list, failure));
+                    self.push(&format!("{} ", case.post_action));
+                }
+                self.push("esac");
+            }
+            not_posix => self.push(&not_posix.to_string()),
+        }
+    }
+
+    fn block(&mut self, opening: &str, list: &CompoundList, closing: &str, failure: Failure) {
+        self.push(opening);
+        self.list(list, failure);
+        self.push(closing);
+    }
+}
+
+/// Whether the shell's own status for it is right already.
+fn is_plain(list: &CompoundList) -> bool {
+    let is_plain = |pipeline: &Pipeline| {
+        split_off_filters(&pipeline.seq).1.is_empty()
+            && pipeline.seq.iter().all(|stage| matches!(stage, Command::Simple(_)))
+    };
+    list.0.len() <= 1
+        && list.0.iter().flat_map(|item| &item.0).all(|(_, pipeline)| is_plain(pipeline))
+}
+
+/// The stages that decide a pipeline's status, and the filters after them.
+fn split_off_filters(stages: &[Command]) -> (&[Command], &[Command]) {
+    let is_endless = |stage: &Command| {
+        let text = stage.to_string();
+        runs(stage, "yes") || ENDLESS_FILES.split(' ').any(|file| text.contains(file))
+    };
+    if stages.iter().any(is_endless) {
+        return (stages, &[]);
+    }
+    let filters = stages.iter().skip(1).rev().take_while(|stage| runs(stage, FILTERS)).count();
+    stages.split_at(stages.len() - filters)
+}
+
+/// Whether it is a call of one of these programs.
+fn runs(command: &Command, programs: &str) -> bool {
+    let Command::Simple(SimpleCommand { word_or_name: Some(word), .. }) = command else {
+        return false;
+    };
+    is_among(programs, unquote_str(&word.value).rsplit('/').next().unwrap_or_default())
+}
+
+fn is_or(operator: &PipelineOperator) -> bool {
+    matches!(operator, PipelineOperator::Or)
+}
+
+fn turns_errors_off(item: &CompoundListItem) -> bool {
+    item.0.to_string().trim() == "set +e"
+}
+
+/// Whether it has the form `condition && exit 1`, whose condition is meant to be false.
+fn is_guard(chain: &AndOrList) -> bool {
+    fn leaves(chain: &AndOrList) -> bool {
+        match chain.iter().last().and_then(|(_, pipeline)| pipeline.seq.last()) {
+            Some(Command::Compound(CompoundCommand::BraceGroup(group), _)) => {
+                group.list.0.last().is_some_and(|item| leaves(&item.0))
+            }
+            last => last.is_some_and(|command| runs(command, "exit break continue return")),
+        }
+    }
+    !chain.additional.is_empty() && leaves(chain)
+}
+
+/// Whether it begins by testing or saving `$?`. Printing it does not count.
+fn tests_last_status(item: &CompoundListItem) -> bool {
+    match item.0.first.seq.first() {
+        Some(Command::Compound(CompoundCommand::IfClause(clause), _)) => {
+            clause.condition.0.first().is_some_and(tests_last_status)
+        }
+        Some(Command::Compound(CompoundCommand::CaseClause(clause), _)) => {
+            clause.value.value.contains("$?")
+        }
+        Some(command @ (Command::Simple(_) | Command::ExtendedTest(..))) => {
+            !runs(command, "echo printf") && command.to_string().contains("$?")
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The exit code and the output, on which `sh` and `bash` must agree.
+    fn run(script: &str) -> (i32, String) {
+        let [sh, bash] = ["sh", "bash"].map(|shell| {
+            let output = std::process::Command::new(shell).args(["-c", script]).output().unwrap();
+            (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+        });
+        assert_eq!(sh, bash, "{script}");
+        sh
+    }
+
+    #[test]
+    fn a_failure_is_not_hidden_by_what_follows_it() {
+        for (check, code) in [
+            ("false\ntrue", 1),
+            ("sh -c 'exit 7'; true", 7),
+            ("false && true\ntrue", 1),
+            ("! true\ntrue", 1),
+            ("false; echo \"status $?\"", 1),
+            ("for code in 3 0; do sh -c \"exit $code\"; done", 3),
+            ("if true; then false; true; fi", 1),
+            ("(cd /; false; true) && true", 1),
+            ("echo 1 2 | while read -r a; do false; true; done", 1),
+            ("false | tail -1", 1),
+            ("sh -c 'exit 7' 2>&1 | tee /dev/null | /usr/bin/tail -n 5", 7),
+            ("true && false 2>&1 | tail -1", 1),
+            ("{ false; true; } | cat", 1),
+            ("sh -c 'seq 100000; exit 4' | head -1", 4),
+            ("set -e; false | tail -1", 1),
+            ("true | tee /no/such/folder", 1),
+            ("f() { false | tail -1; }; f", 1),
+            ("if false | cat; then true; else exit 9; fi", 9),
+            ("sh <<'E' | tail -1\nexit 5\nE\ntrue", 5),
+            ("! { echo warning; false; } | grep -q warning", 1),
+        ] {
+            assert_eq!(run(&strict(check)).0, code, "{check}");
+        }
+    }
+
+    #[test]
+    fn a_check_that_passes_as_its_author_meant_does_the_same_as_before() {
+        for check in [
+            "false || true\necho a",
+            "false; test $? = 1; echo a",
+            "false; code=$?; echo $code",
+            "false; if [ $? = 1 ]; then echo a; elif true; then echo b; else echo c; fi",
+            "false; case $? in 0|2) echo a ;; 1) echo b ;; *) ;; esac",
+            "false && exit 1\nfalse && { echo a; exit 1; }\necho b",
+            "{ false; echo a; false; } || echo b",
+            "set +e; false | tail; false; echo a",
+            "false & wait; echo a",
+            "sh -c 'echo error; exit 1' | grep error | tail -1",
+            "! false | grep -q warning; echo a",
+            "seq 100000 | head -2; yes | head -1; cat /dev/zero | head -c 3 | wc -c",
+            "seq 3 | tail -1 >/dev/null; seq 3 | sort -r | sed 1q",
+            "n=0; until [ $n = 2 ]; do n=$((n + 1)); done 2>/dev/null >&2; echo $n \"$(false; echo é)\"",
+            "A='x  y' B=\"$HOME\" sh -c 'echo \"$A\"' \\\n  more # why\n\n# note\necho 'a\nb'",
+            "cat <<E | tail -1\n$((1 + 1))\nE\ncat <<-'F' && echo b\n\t$a\n\tF\necho c",
+            "while read -r a; do echo $a; done <<E\n1\n2\nE",
+            "f() { false; echo \"$1\"; }\nf a; set -- b c; for x; do echo $x; done",
+            "for x in; do echo $x; done; ( (echo a) | cat )",
+        ] {
+            let before = run(check);
+            assert_eq!((before.0, run(&strict(check))), (0, before), "{check}");
+        }
+    }
+
+    #[test]
+    fn a_plain_command_and_a_syntax_error_reach_the_shell_as_written() {
+        assert_eq!(strict("cd a && make  test | grep ok"), "cd a && make  test | grep ok");
+        assert_eq!(strict("echo 'a"), "set -e\necho 'a");
+    }
+}
