@@ -18,7 +18,7 @@ crash-test: test-images
 	CRASH_TEST=full cargo test --locked --test e2e crash:: -- --nocapture
 
 # Mends a published crate and a published Python package, with their dependencies through the gateway,
-# builds a guest in a container, and takes fifty tasks through a queue.
+# builds a guest in a container, takes fifty tasks through a queue, and compares 200 changes with fresh clones.
 slow-test: test-images
 	cargo test --locked --test e2e -- --ignored
 

@@ -342,3 +342,93 @@ impl RunState {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::journal::event::Obstacle;
+
+    const CHECK: &str = "sh check.sh";
+
+    fn new_run() -> RunState {
+        let journal = include_str!("../../tests/e2e/stored/journal-v1.jsonl");
+        let first = serde_json::from_str(journal.lines().next().unwrap()).unwrap();
+        let mut state = RunState::new(&first).unwrap();
+        state.start.brief.settings.check_timeout = None;
+        state
+    }
+
+    fn apply(state: &mut RunState, event: Event) {
+        state.apply(&Record { at: String::new(), active_ms: 0, event });
+    }
+
+    fn commit(digit: char) -> Oid {
+        digit.to_string().repeat(40).try_into().unwrap()
+    }
+
+    fn ran(code: i32) -> Vec<CheckRun> {
+        vec![CheckRun::new(CHECK, End::Exit(code))]
+    }
+
+    fn pass(state: &mut RunState, digit: char, clean: bool) {
+        let verdict = json!({
+            "stat": {"files": 1, "added": 1, "removed": 0}, "refusals": [], "flags": [], "likeness": 0,
+            "checks": ran(0), "clean": clean, "passed": commit(digit), "claim": "unfinished",
+        });
+        apply(state, Event::Judged(serde_json::from_value(verdict).unwrap()));
+    }
+
+    fn confirm(state: &mut RunState, digit: char, code: i32) {
+        apply(state, Event::Confirmed { iteration: 0, commit: commit(digit), checks: ran(code) });
+    }
+
+    #[test]
+    fn a_warm_pass_may_land_only_once_it_is_confirmed() {
+        let mut state = new_run();
+        pass(&mut state, '1', false);
+        assert!(!state.may_land());
+        confirm(&mut state, '1', 0);
+        assert!(state.may_land());
+    }
+
+    #[test]
+    fn a_commit_that_fails_clean_is_withdrawn_with_all_above_it() {
+        let mut state = new_run();
+        pass(&mut state, '1', true);
+        pass(&mut state, '2', false);
+        pass(&mut state, '3', true);
+        assert!(!state.may_land());
+        confirm(&mut state, '2', 1);
+        assert_eq!((&state.tip, state.commits, state.may_land()), (&commit('1'), 1, true));
+        assert!(state.last_verdict().unwrap().passed.is_none() && state.needs_new_verdict());
+    }
+
+    #[test]
+    fn a_discarded_commit_needs_no_confirmation() {
+        let mut state = new_run();
+        pass(&mut state, '1', true);
+        pass(&mut state, '2', false);
+        apply(&mut state, Event::Reviewed(Decision { discard: true, note: None }));
+        assert_eq!((&state.tip, state.may_land()), (&commit('1'), true));
+    }
+
+    #[test]
+    fn a_checks_time_grows_with_its_first_run_unless_that_hung_or_a_limit_is_set() {
+        let minutes_after = |end, took: u64, obstacle| {
+            let mut state = new_run();
+            let run =
+                CheckRun { duration_ms: took * 60_000, obstacle, ..CheckRun::new(CHECK, end) };
+            apply(&mut state, Event::Baseline { checks: vec![run] });
+            let grown = state.time_for_check(CHECK).as_secs() / 60;
+            state.start.brief.settings.check_timeout = "2m".parse().ok();
+            assert_eq!(state.time_for_check(CHECK).as_secs(), 120);
+            grown
+        };
+        assert_eq!(minutes_after(End::Exit(0), 1, None), 15);
+        assert_eq!(minutes_after(End::Exit(1), 40, None), 120);
+        assert_eq!(minutes_after(End::Timeout, 60, None), 15);
+        assert_eq!(minutes_after(End::Exit(2), 0, Some(Obstacle::Syntax)), 60);
+    }
+}

@@ -190,6 +190,32 @@ fn a_git_dependency_of_the_starting_lockfile_can_be_fetched_and_never_pushed_to(
 }
 
 #[test]
+fn setup_fetches_a_git_dependency_again_where_checks_have_no_network() {
+    let project = Project::new();
+    project.sh("git clone -q --bare . ../served/dep.git");
+    let served = project.home().join("served");
+    let (server, ca) = crate::support::web::https(&project, &[], move |request| {
+        crate::support::web::git_backend(&served, request)
+    });
+    let url = format!("https://localhost:{}/dep.git", server.port);
+    project.commit(&[("Cargo.lock", &format!("source = \"git+{url}#abc\""))]);
+    let clone = |to| format!("no_proxy= NO_PROXY= git clone -q {url} {to}");
+    let (setup, check) =
+        (clone("~/dep"), format!("test -e ~/dep/a.txt && ! {}", clone("/tmp/dep")));
+    let flags = ["--policy", "untrusted", "--ca-bundle", &ca, "--private-host", "localhost"];
+    let running = project
+        .spawn_agent(
+            &format!("echo waiting; sleep 1; touch new; {DONE}"),
+            &[&flags[..], &["--setup", &setup, "--check", &check, "--max-iterations", "1"]]
+                .concat(),
+        )
+        .after("│ waiting");
+    let requests = server.seen().len();
+    running.finish().exits(0);
+    assert_eq!(server.seen().len(), requests);
+}
+
+#[test]
 fn an_included_file_reaches_the_agent_and_the_checks_and_is_never_stored() {
     let project = Project::new();
     project.commit(&[(".gitignore", ".env.test\n")]);

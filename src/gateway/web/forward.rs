@@ -1,7 +1,7 @@
 //! Passes on the requests that the web door can read.
 
 use anyhow::Result;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
@@ -28,6 +28,7 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
     "host",
 ];
+const MAX_FETCH_BYTES: usize = 16 << 20;
 const GO_PROXY: &str = "proxy.golang.org";
 
 impl Passage {
@@ -45,12 +46,24 @@ impl Passage {
             return self.refuse(NetworkRefusal::NameMismatch);
         }
         let (web, url) = (&self.context.web, url_of(scheme, &self.to, &parts.uri)?);
-        let shelf = self
-            .context
-            .shelf
-            .as_ref()
-            .filter(|_| !self.is_git_host && self.access != Access::Open)
-            .map(|shelf| (shelf, shelf.place(&parts.method, &url, &parts.headers)));
+        let method = parts.method.as_str();
+        let is_fetch = web.network.git.iter().any(|known| known.is_fetched_by(method, &url));
+        let is_download = matches!(parts.method, Method::GET | Method::HEAD)
+            && body.is_end_stream()
+            && !self.is_git_host;
+        let shelf = self.context.shelf.as_ref();
+        let shelf = shelf.filter(|_| self.access != Access::Open && (is_fetch || is_download));
+        let (body, shelf) = match shelf {
+            None if body.is_end_stream() => (None, None),
+            None => (Some(reqwest::Body::wrap_stream(body.into_data_stream())), None),
+            // Git says in the body which commits it wants.
+            Some(shelf) => {
+                let body = Limited::new(body, MAX_FETCH_BYTES).collect().await;
+                let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
+                let place = shelf.place(&parts.method, &url, &parts.headers, &body);
+                ((!body.is_empty()).then(|| body.into()), Some((shelf, place)))
+            }
+        };
         if self.access == Access::Refused {
             if let Some((_, place)) = shelf.filter(|(_, place)| place.is_filled()) {
                 return place.answer();
@@ -58,14 +71,6 @@ impl Passage {
             return self.refuse(NetworkRefusal::RegistriesClosed(text::clip(url.path(), 120)));
         }
         if self.access == Access::ReadOnly {
-            let is_fetch = web
-                .network
-                .git
-                .iter()
-                .any(|repository| repository.is_fetched_by(parts.method.as_str(), &url));
-            let is_download = matches!(parts.method, Method::GET | Method::HEAD)
-                && body.is_end_stream()
-                && !self.is_git_host;
             if !is_fetch && !is_download {
                 return self.refuse(NetworkRefusal::NotReadOnly(text::clip(
                     &format!("{} {}", parts.method, url.path()),
@@ -81,7 +86,7 @@ impl Passage {
                     "ralphbox: the checksum database is closed",
                 ));
             }
-            if let Some((shelf, place)) = shelf.as_ref().filter(|_| is_download) {
+            if let Some((shelf, place)) = &shelf {
                 if let Some(answer) = shelf.current_answer(place) {
                     return Ok(answer);
                 }
@@ -99,11 +104,9 @@ impl Passage {
         }
         strip_hop_by_hop(&mut parts.headers);
 
-        let shelf = shelf.filter(|_| matches!(parts.method, Method::GET | Method::HEAD));
         let mut request = reqwest::Request::new(parts.method, url);
         *request.headers_mut() = parts.headers;
-        *request.body_mut() =
-            (!body.is_end_stream()).then(|| reqwest::Body::wrap_stream(body.into_data_stream()));
+        *request.body_mut() = body;
         let reply = match self.reached(web.upstream.send(request, web.addresses(&self.to)).await)? {
             Ok(reply) => Response::from(reply),
             Err(refusal) => return Ok(refusal),

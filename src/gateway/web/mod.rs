@@ -20,7 +20,7 @@ pub use self::tls::Authority;
 use super::upstream::{Addresses, PrivateAddress, Upstream, is_untrusted_certificate};
 use super::{Body, Context, text_response};
 use crate::config::hosts::{Endpoint, HostPattern};
-use crate::config::policy::{Access, HostRule, Network, Phase};
+use crate::config::policy::{Access, HostRule, Network, Phase, Reach};
 use crate::guest::protocol::Door;
 use crate::journal::Event;
 use crate::journal::event::NetworkRefusal;
@@ -109,7 +109,7 @@ pub(super) async fn answer(
         .direct_hosts
         .iter()
         .find(|host| context.phase == Phase::Agent && host.opens(&to));
-    let rule = match context.web.network.rule_for(&to, context.phase) {
+    let rule = match rule_for(&context, &to) {
         denied @ HostRule::Denied(_) => denied,
         rule => direct.map_or(rule, HostRule::Allowed),
     };
@@ -139,6 +139,23 @@ pub(super) async fn answer(
         Some(refusal) => passage.refuse(refusal),
         None if request.method() == Method::CONNECT => passage.connect(request).await,
         None => passage.forward(scheme, request).await,
+    }
+}
+
+/// The policy's rule, adjusted so that setup can be answered from its shelf where checks have no network.
+fn rule_for<'a>(context: &'a Context, to: &Endpoint) -> HostRule<'a> {
+    let network = &context.web.network;
+    let rule = network.rule_for(to, context.phase);
+    if context.shelf.is_none() || network.checks != Reach::None {
+        return rule;
+    }
+    let registry = network.registries.iter().find(|pattern| pattern.opens(to));
+    let is_git_host = network.git.iter().any(|repository| repository.host == *to);
+    match (rule, registry) {
+        // A tunnel would hide the downloads.
+        (HostRule::AnyPublicHost, Some(pattern)) => HostRule::Registry(pattern),
+        (HostRule::Unlisted, _) if is_git_host => HostRule::RegistriesClosed(context.phase),
+        _ => rule,
     }
 }
 

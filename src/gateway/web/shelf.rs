@@ -46,12 +46,20 @@ impl Shelf {
         Self { folder, others, opened: SystemTime::now(), bytes: AtomicU64::new(0) }
     }
 
-    pub(super) fn place(&self, method: &Method, url: &Url, headers: &HeaderMap) -> Place {
+    pub(super) fn place(
+        &self,
+        method: &Method,
+        url: &Url,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Place {
         let forms = ["accept", "accept-encoding"].map(|name| headers.get(name));
         let path = url.path();
         let has_version = path.contains(|c: char| c.is_ascii_digit()) && !path.contains("SNAPSHOT");
         Place {
-            file: self.folder.join(digest(format!("{method} {url} {forms:?}").as_bytes())),
+            file: self
+                .folder
+                .join(digest(&[format!("{method} {url} {forms:?} ").as_bytes(), body].concat())),
             is_lasting: has_version && PACKAGES.iter().any(|ending| path.ends_with(ending)),
         }
     }
