@@ -65,8 +65,8 @@ impl Passage {
             }
         };
         if self.access == Access::Refused {
-            if let Some((_, place)) = shelf.filter(|(_, place)| place.is_filled()) {
-                return place.answer();
+            if let Some(answer) = shelf.and_then(|(_, place)| place.last_answer()) {
+                return Ok(answer);
             }
             return self.refuse(NetworkRefusal::RegistriesClosed(text::clip(url.path(), 120)));
         }

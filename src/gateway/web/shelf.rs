@@ -1,7 +1,7 @@
 //! Keeps what setup downloads, so that it can run again quickly, and where there is no network.
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -37,6 +37,9 @@ pub struct Shelf {
 /// Where the answer to one request is kept.
 pub(super) struct Place {
     file: PathBuf,
+    /// For a HEAD request, the answer to GET, which serves too. uv sends one for whichever wheel it
+    /// meets first.
+    whole: Option<PathBuf>,
     /// Whether the answer is the same for ever, as a package is and an index is not.
     is_lasting: bool,
 }
@@ -56,10 +59,13 @@ impl Shelf {
         let forms = ["accept", "accept-encoding"].map(|name| headers.get(name));
         let path = url.path();
         let has_version = path.contains(|c: char| c.is_ascii_digit()) && !path.contains("SNAPSHOT");
+        let file_for = |method: &Method| {
+            let request = [format!("{method} {url} {forms:?} ").as_bytes(), body].concat();
+            self.folder.join(digest(&request))
+        };
         Place {
-            file: self
-                .folder
-                .join(digest(&[format!("{method} {url} {forms:?} ").as_bytes(), body].concat())),
+            file: file_for(method),
+            whole: (method == Method::HEAD).then(|| file_for(&Method::GET)),
             is_lasting: has_version && PACKAGES.iter().any(|ending| path.ends_with(ending)),
         }
     }
@@ -67,14 +73,14 @@ impl Shelf {
     /// The kept answer, if the registry need not be asked: a package, or anything that it has
     /// answered since the shelf was opened. So all candidates of a run resolve to the same versions.
     pub(super) fn current_answer(&self, place: &Place) -> Option<Response<Body>> {
-        if place.is_lasting && !place.is_filled() {
+        if place.is_lasting && !place.file.exists() {
             fs_err::create_dir_all(&self.folder).ok()?;
             let name = place.file.file_name()?;
             let mut copies = self.others.iter().map(|other| other.join(name));
             copies.find(|copy| std::fs::hard_link(copy, &place.file).is_ok())?;
         }
         let is_recent = place.file.metadata().and_then(|data| data.modified()).ok()? >= self.opened;
-        let answer = place.answer().ok().filter(|_| place.is_lasting || is_recent)?;
+        let answer = read_answer(&place.file).ok().filter(|_| place.is_lasting || is_recent)?;
         // A redirection may be signed for minutes only.
         answer.status().is_success().then_some(answer)
     }
@@ -131,27 +137,67 @@ impl Shelf {
 }
 
 impl Place {
-    pub fn is_filled(&self) -> bool {
-        self.file.exists()
+    /// The kept answer, however old, for where the registry cannot be asked.
+    pub fn last_answer(&self) -> Option<Response<Body>> {
+        [&self.file].into_iter().chain(&self.whole).find_map(|file| read_answer(file).ok())
+    }
+}
+
+fn read_answer(path: &Path) -> Result<Response<Body>> {
+    let (mut file, mut head) =
+        (BufReader::with_capacity(64 << 10, fs_err::File::open(path)?), String::new());
+    file.read_line(&mut head)?;
+    let (status, headers): (u16, Vec<(String, String)>) = serde_json::from_str(&head)?;
+    let mut read = move || {
+        let chunk = Bytes::copy_from_slice(file.fill_buf()?);
+        file.consume(chunk.len());
+        anyhow::Ok((!chunk.is_empty()).then_some(chunk))
+    };
+    let frames = futures::stream::iter(std::iter::from_fn(move || read().transpose()))
+        .map(|chunk| chunk.map(Frame::data));
+    let response =
+        headers.into_iter().fold(Response::builder().status(status), |response, (name, value)| {
+            response.header(name, value)
+        });
+    Ok(response.body(StreamBody::new(frames).boxed_unsync())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gateway::full;
+
+    fn place(shelf: &Shelf, method: Method, path: &str) -> Place {
+        let url = format!("https://registry.test{path}").parse().unwrap();
+        shelf.place(&method, &url, &HeaderMap::new(), b"")
     }
 
-    pub fn answer(&self) -> Result<Response<Body>> {
-        let (mut file, mut head) =
-            (BufReader::with_capacity(64 << 10, fs_err::File::open(&self.file)?), String::new());
-        file.read_line(&mut head)?;
-        let (status, headers): (u16, Vec<(String, String)>) = serde_json::from_str(&head)?;
-        let mut read = move || {
-            let chunk = Bytes::copy_from_slice(file.fill_buf()?);
-            file.consume(chunk.len());
-            anyhow::Ok((!chunk.is_empty()).then_some(chunk))
+    /// The client leaves before it has read anything.
+    async fn download(shelf: &Arc<Shelf>, path: &str) {
+        let place = place(shelf, Method::GET, path);
+        let (_, storing) = shelf.clone().keep(place, Response::new(full("content")));
+        let _ = storing.await;
+    }
+
+    #[tokio::test]
+    async fn a_package_serves_other_keys_and_an_index_only_where_registries_are_closed() {
+        let root = tempfile::tempdir().unwrap();
+        let [first, second] = ["first", "second"].map(|name| root.path().join(name));
+        let shelf = Arc::new(Shelf::new(first.clone(), Vec::new()));
+        for path in ["/a-1.whl", "/simple/a/"] {
+            download(&shelf, path).await;
+        }
+        let is_current = |shelf: &Shelf| {
+            ["/a-1.whl", "/simple/a/"]
+                .map(|path| shelf.current_answer(&place(shelf, Method::GET, path)).is_some())
         };
-        let frames = futures::stream::iter(std::iter::from_fn(move || read().transpose()))
-            .map(|chunk| chunk.map(Frame::data));
-        let response = headers
-            .into_iter()
-            .fold(Response::builder().status(status), |response, (name, value)| {
-                response.header(name, value)
-            });
-        Ok(response.body(StreamBody::new(frames).boxed_unsync())?)
+        assert_eq!(is_current(&Shelf::new(second, vec![first.clone()])), [true, false]);
+
+        let tomorrow = SystemTime::now() + std::time::Duration::from_secs(86_400);
+        let later = Shelf { opened: tomorrow, ..Shelf::new(first, Vec::new()) };
+        assert_eq!(is_current(&later), [true, false]);
+        let index = place(&later, Method::GET, "/simple/a/").last_answer().unwrap();
+        assert_eq!(index.into_body().collect().await.unwrap().to_bytes(), "content");
+        assert!(place(&later, Method::HEAD, "/a-1.whl").last_answer().is_some());
     }
 }
