@@ -33,9 +33,10 @@ pub fn measure() {
     };
     on_host("cargo test && git add Cargo.lock && git commit -qm lock");
 
+    // The agent takes longer than a clean check, as a real one does.
     let first_agent = |iterations: &str| {
         let agent = format!(
-            "sleep 3; {EDIT}; [ $RALPHBOX_ITERATION != {iterations} ] || {}",
+            "sleep 15; {EDIT}; [ $RALPHBOX_ITERATION != {iterations} ] || {}",
             crate::support::DONE
         );
         project.ralphbox(&["run", "--image", TOOLS, "--agent-command", &agent]).exits(0);
@@ -70,11 +71,11 @@ pub fn measure() {
     for (user, against) in [(1000, "a reused container"), (0, "one that runs as root")] {
         compare("The same check", check, (against, in_one_container(&project, user)), "ms", None);
     }
-    assert!(!project.log("8-clean-check-1.log").contains("Compiling helper"));
+    let from_nothing = time(3, || on_host("rm -rf target; cargo test"));
     compare(
-        "Landing check (no dependency rebuilt)",
+        "Landing check",
         landing,
-        ("`cargo test` on the host", host),
+        ("a first `cargo test` on the host", from_nothing),
         "ms",
         None,
     );

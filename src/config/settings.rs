@@ -226,7 +226,7 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "30m", help_heading = LIMITS)]
     pub iteration_timeout: Span,
 
-    /// Time for one check, and for a step of setup [default: 15m, or three times what the check took at the start]
+    /// Time for one check, and for a step of setup [default: 15m, or more for a check that has proved slow]
     #[arg(long, value_name = "TIME", help_heading = LIMITS)]
     pub check_timeout: Option<Span>,
 

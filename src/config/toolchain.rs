@@ -36,8 +36,8 @@ pub struct Profile {
     /// Replaces `check` in a project that has this file, here or above.
     workspace_check: Option<WorkspaceCheck>,
     check_needs: Option<Clue>,
-    /// Whether `check` is also run in each member of a Node workspace that has a test script.
-    pub tests_each_package: bool,
+    /// Runs the test script of each member of a Node workspace. If it is empty, each is named.
+    pub members_check: Option<String>,
     pub environment: String,
     /// Shell lines that both steps of setup begin with.
     pub prepare: String,

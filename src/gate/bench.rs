@@ -76,8 +76,9 @@ impl Bench {
         self.mirror.commit()
     }
 
-    /// Dependencies are never installed on top of others, so only such a commit can be checked here.
-    pub fn has_dependencies_of(&self, commit: &Oid) -> Result<bool> {
+    /// Whether it has the dependencies of `commit`, which are never installed on top of others, and
+    /// moving there would overwrite none of their files.
+    pub async fn can_check(&self, commit: &Oid) -> Result<bool> {
         let Some((dependencies, seen)) =
             self.workshop.dependencies.as_ref().zip(self.seen.as_ref())
         else {
@@ -85,7 +86,15 @@ impl Bench {
         };
         let (material, inputs) = (&self.workshop.material, &dependencies.installer.inputs);
         let (from, to) = (self.mirror.checked_out(), material.dress(commit)?);
-        Ok(!inputs.differ(&material.store, seen, from, &to)?)
+        if inputs.differ(&material.store, seen, from, &to)? {
+            return Ok(false);
+        }
+        match self.ready.as_ref().filter(|_| !self.has_residue) {
+            Some(sandbox) => {
+                Ok(!self.mirror.would_overwrite_setup(sandbox, &to).await.unwrap_or(true))
+            }
+            None => Ok(true),
+        }
     }
 
     /// Does ahead of time what a round of so many checks would begin with.
@@ -159,7 +168,8 @@ impl Bench {
             self.mirror.advance(&sandbox, commit).await?;
         }
         self.mirror.check_out(&sandbox).await?;
-        if self.workshop.dependencies.is_some() {
+        if let Some(dependencies) = &self.workshop.dependencies {
+            let inputs = &dependencies.installer.inputs;
             self.has_residue = true;
             let built = self.workshop.build(&sandbox, &mut self.mirror, Phase::Checks, log).await?;
             if let Some((run, _)) = built.filter(|(run, _)| !run.end.is_success()) {
@@ -169,6 +179,8 @@ impl Bench {
                 return Ok(Some(run));
             }
             self.mirror.note_installed(&sandbox).await?;
+            // An install brings a lockfile up to date, which would hide that from `--locked`.
+            self.mirror.undo_setups_changes(&sandbox, |path| inputs.is_manifest(path)).await?;
         }
         self.ready = Some(sandbox);
         Ok(None)
@@ -181,10 +193,15 @@ impl Bench {
             return Ok(sandbox);
         }
         let sandbox = self.warm.take().await?;
+        if !self.has_residue && self.repository.is_none() {
+            // No command has run since the files were last restored.
+            return Ok(sandbox);
+        }
         let has_other_files = self.mirror.restore(&sandbox).await?;
         self.has_residue = self.has_residue
             || has_other_files
             || self.repository != Some(repository_digest(&sandbox).await?);
+        self.repository = None;
         self.mirror.set_head(&sandbox, &self.mirror.commit().clone()).await?;
         Ok(sandbox)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::obstacle::{NoTests, Signs};
+use super::obstacle::{NoTests, Signs, UNLESS_NO_TESTS};
 use super::{Feature, Guards, Instances, Workshop, command, features, script};
 use crate::config::policy::Phase;
 use crate::journal::Oid;
@@ -46,7 +46,7 @@ impl Place<'_> {
         };
         let mut done = Vec::new();
         match check {
-            Check::Shell(command) if is_strict => job.script = script::strict(command),
+            Check::Shell(command) if is_strict => job.script = self.strict_script(command)?,
             Check::Shell(command) => job.script.clone_from(command),
             Check::Criteria(criteria) => {
                 job.script = format!("exec {}", criteria_command());
@@ -71,6 +71,16 @@ impl Place<'_> {
             }
         }
         Ok((run, signs))
+    }
+
+    fn strict_script(&self, command: &str) -> Result<String> {
+        if let Some(script) = script::strict(command) {
+            return Ok(script);
+        }
+        // Most likely it is no valid shell, and the shell says so in its own words.
+        let warning = format!("`{command}` does not parse as shell, so it runs with only `set -e`");
+        self.workshop.supervisor.journal.warn(warning)?;
+        Ok(format!("set -e\n{command}"))
     }
 
     /// A runner exits 0 when it skips a scenario or never finds it, so its report is read too.
@@ -108,6 +118,9 @@ pub fn find_obstacles(
         }
         let definition = Guards::definition_of(command, &folder, &|path| store.text(start, path))?;
         match own.missed_tests(signs, &definition, store, commit)? {
+            Some(NoTests::Despite(_)) if code == 0 && may_run_no_tests(command) => {
+                run.found_no_tests = true
+            }
             Some(NoTests::Despite(file)) => {
                 let obstacle = Obstacle::MissedTests(file);
                 run.excerpt = format!("{}\nIt {obstacle}.", run.excerpt).trim_start().to_owned();
@@ -122,6 +135,11 @@ pub fn find_obstacles(
         }
     }
     Ok(())
+}
+
+/// The guessed check for a new Python project allows that only until there are tests.
+fn may_run_no_tests(command: &str) -> bool {
+    script::handles_failure(command) && !command.ends_with(&format!("pytest{UNLESS_NO_TESTS}"))
 }
 
 /// `-I` keeps the candidate's files from standing in for Python's own modules.

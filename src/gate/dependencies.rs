@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use super::cache::{CachedSetup, Inventory};
-use super::inputs::Seen;
+use super::inputs::{Inputs, Seen};
 use super::installer::Installer;
 use super::{Workshop, command};
 use crate::config::policy::Phase;
@@ -180,10 +180,10 @@ impl Dependencies {
         if !ran.end.is_success() {
             return Ok(Err(ran));
         }
-        if sees_everything {
-            mirror.note_installed(&sandbox).await?;
-        } else {
-            mirror.remove_files(&sandbox).await?;
+        match self.installer.inputs {
+            Inputs::Everything => drop(mirror.note_installed(&sandbox).await?),
+            Inputs::Files(_) => mirror.remove_unchanged_files(&sandbox).await?,
+            Inputs::Manifests(_) => mirror.remove_files(&sandbox).await?,
         }
         Ok(Ok(Inventory {
             site: site.name.clone(),

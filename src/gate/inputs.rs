@@ -37,6 +37,10 @@ impl Inputs {
         matches!(self, Self::Everything)
     }
 
+    pub fn is_manifest(&self, path: &Path) -> bool {
+        matches!(self, Self::Manifests(patterns) if patterns.has_file(path))
+    }
+
     pub fn of(&self, store: &Store, commit: &Oid) -> Result<Seen> {
         if self.is_everything() {
             return Ok(Seen { tree: store.tree_of(commit)?, referred: BTreeSet::new() });

@@ -22,7 +22,7 @@ pub use dependencies::Reuse;
 pub use features::Feature;
 pub use guards::{Guards, Review};
 pub use judge::{Judge, Rigour};
-pub use obstacle::PYTHON_TEST_PATH;
+pub use obstacle::{UNLESS_NO_TESTS, has_python_tests};
 pub use round::Round;
 pub use services::{Instances, Services};
 pub use setup::Workshop;

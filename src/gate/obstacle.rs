@@ -30,7 +30,7 @@ const RUNNERS: [Runner; 4] = [
         found_none: r"^(=+ )?(no tests ran|\d+ deselected).* in \d|^Ran 0 tests",
         // A file that the check names and that is missing is the agent's to write.
         found_some: r"\d+ (passed|failed|skipped|xfailed|errors?)\b.* in \d|^Ran [1-9]|^ERROR: (file or directory )?not found",
-        test_path: PYTHON_TEST_PATH,
+        test_path: r"(^|/)(test[^/]*|[^/]*_tests?|tests?/.*)\.py$",
         test_text: r"def test|class Test|TestCase|^\s*assert ",
         reports_in_parts: false,
     },
@@ -56,7 +56,14 @@ const RUNNERS: [Runner; 4] = [
         reports_in_parts: true,
     },
 ];
-pub const PYTHON_TEST_PATH: &str = r"(^|/)(test[^/]*|[^/]*_tests?|tests?/.*)\.py$";
+/// Follows a call of pytest, which exits 5 when it finds no tests.
+pub const UNLESS_NO_TESTS: &str = " || [ $? = 5 ]";
+/// Any other module that `python -m` cannot find may be the project's own, and still to be written.
+const PYTHON_TOOLS: &str = "bandit behave black build coverage django flake8 isort mypy nose2 nox pylint \
+    pyright pytest ruff tox unittest";
+/// How installers say that no change to the sources could make the project install.
+const UNINSTALLABLE: &str = "No solution found|No matching distribution|ResolutionImpossible|\
+    requires a different Python|incompatible with the project's Python|Python\\.h: No such file";
 
 /// How shells and launchers say that a program is missing. The one group is its name.
 const MISSING: [&str; 7] = [
@@ -76,7 +83,7 @@ pub struct Signs {
     found_none: [bool; RUNNERS.len()],
     found_some: [bool; RUNNERS.len()],
     /// The first program that was not found.
-    pub missing: Option<String>,
+    missing: Option<String>,
 }
 
 impl Signs {
@@ -106,6 +113,12 @@ impl Signs {
             LazyLock::new(|| regex(r"\Ash: (-c: )?(line )?(\d+: )?[Ss]yntax error"));
         static NO_TARGET: LazyLock<Regex> =
             LazyLock::new(|| regex(r"^g?make: \*\*\* No rule to make target .(\S+).\.  Stop"));
+        static TOO_OLD: LazyLock<Regex> =
+            LazyLock::new(|| regex(r" requires (rustc|go >=) (\d[\d.]*)"));
+        if let Some(found) = TOO_OLD.captures(run.excerpt.as_bytes()) {
+            let [program, version] = [1, 2].map(|group| String::from_utf8_lossy(&found[group]));
+            return Some(Obstacle::MissingProgram(Some(format!("{program} {version}"))));
+        }
         if SYNTAX.is_match(run.excerpt.as_bytes()) {
             return Some(Obstacle::Syntax);
         }
@@ -127,7 +140,21 @@ impl Signs {
         let is_from_make = run.excerpt.contains(&format!("make: {name}: "));
         let is_named = text::shell_words(definition)
             .any(|word| word.trim_start_matches(['@', '-']).rsplit('=').next() == Some(name));
-        (is_named || is_from_make).then(|| Obstacle::MissingProgram(Some(name.clone())))
+        if !is_named && !is_from_make {
+            return None;
+        }
+        let is_like = |tool: &str| strsim::damerau_levenshtein(name, tool) <= tool.len() / 5;
+        let is_module = run.excerpt.contains(&format!(": No module named {name}"));
+        Some(if is_module && !PYTHON_TOOLS.split_whitespace().any(is_like) {
+            Obstacle::MissingModule(name.clone())
+        } else {
+            Obstacle::MissingProgram(Some(name.clone()))
+        })
+    }
+
+    /// Whether a failed project step lacks a tool or a dependency, as opposed to working sources.
+    pub fn blames_the_environment(&self, run: &CheckRun) -> bool {
+        self.missing.is_some() || regex(UNINSTALLABLE).is_match(run.excerpt.as_bytes())
     }
 
     /// Whether a test runner said that it found nothing.
@@ -165,6 +192,14 @@ pub enum NoTests {
     AsThereAreNone,
     /// This file has one.
     Despite(String),
+}
+
+/// Whether any of these files has a Python test. `read` gives a file's text.
+pub fn has_python_tests(paths: &[String], read: impl Fn(&str) -> Option<String>) -> bool {
+    let [python, ..] = &RUNNERS;
+    let (test_path, test_text) = (regex(python.test_path), regex(python.test_text));
+    let candidates = paths.iter().filter(|path| test_path.is_match(path.as_bytes()));
+    candidates.filter_map(|path| read(path)).any(|text| test_text.is_match(text.as_bytes()))
 }
 
 impl Runner {
@@ -219,12 +254,19 @@ mod tests {
             ("npm test", "\njest --ci", "sh: 1: jest: not found", "jest"),
             ("python3 -m tox", "", "/usr/bin/python3: No module named tox", "tox"),
             ("cargo clippy", "", "error: no such command: `clippy`", "clippy"),
+            ("cargo test", "", "  a@0.1.0 requires rustc 1.96", "rustc 1.96"),
             ("env A=1 go test", "", "env: ‘go’: No such file or directory", "go"),
             (".venv/bin/pytest", "", "sh: 1: .venv/bin/pytest: not found", ".venv/bin/pytest"),
         ] {
             let expected = Obstacle::MissingProgram(Some(name.into()));
             assert_eq!(obstacle(command, script, output), Some(expected), "{output}");
         }
+        let module = |name| {
+            let output = format!("/usr/bin/python3: No module named {name}");
+            obstacle(&format!("python3 -m {name}"), "", &output).unwrap()
+        };
+        assert_eq!(module("pytst"), Obstacle::MissingProgram(Some("pytst".into())));
+        assert_eq!(module("calc"), Obstacle::MissingModule("calc".into()));
         let no_rule = "make: *** No rule to make target 'tset'.  Stop.";
         assert_eq!(
             obstacle("make tset", "\ntest:", no_rule),

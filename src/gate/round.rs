@@ -53,7 +53,7 @@ impl Rounds {
     ) -> Result<(Option<Round>, Option<Bench>)> {
         let commit = self.with_check_files(commit)?;
         let mut bench = match bench {
-            Some(bench) if bench.has_dependencies_of(&commit)? => Some(bench),
+            Some(bench) if bench.can_check(&commit).await? => Some(bench),
             _ => None,
         };
         let mut retries =
@@ -70,8 +70,11 @@ impl Rounds {
             if has(End::Lost) && !has_lost_one {
                 has_lost_one = true;
             } else if !all_passed(&round.runs) && retries > 0 {
-                retries -= 1;
-                failed.extend(round.runs.into_iter().filter(|run| !run.end.is_success()));
+                // A warm failure may be stale, so it neither uses a retry nor shows flakiness.
+                if round.is_clean {
+                    retries -= 1;
+                    failed.extend(round.runs.into_iter().filter(|run| !run.end.is_success()));
+                }
             } else {
                 for run in &mut round.runs {
                     let earlier = failed.iter().filter(|other| other.command == run.command);

@@ -16,29 +16,44 @@ const FILTERS: &str =
     "cat column cut expand fmt fold head less more nl sed sort tac tail tee tr ts uniq wc";
 /// Filters that may stop reading, which would kill the command before it has a result.
 const MAY_STOP_EARLY: &str = "head sed";
-const ENDLESS_FILES: &str = "/dev/random /dev/urandom /dev/zero";
+/// Reads on for such a filter. A command that writes 16 MiB more is taken for endless, as `yes` is,
+/// and its status does not count.
+const READ_THE_REST: &str = "{ [ $(head -c 16777216 | wc -c) -lt 16777216 ] || echo endless >&8; }";
+/// Exits with the source's status if that failed, and otherwise with the filters'.
+const COMBINE: &str = "( s=1 f=1 e=; while read -r who status; do \
+    case $who in source) s=$status ;; filters) f=$status ;; endless) e=1 ;; esac; done; \
+    [ -n \"$e\" ] || [ $s = 0 ] || exit $s; exit $f )";
 
-/// The script to run for a check. One that says `set +e` is left as it is.
-pub fn strict(check: &str) -> String {
-    let mut parser = Parser::new(check.as_bytes(), &ParserOptions::default());
-    let Ok(program) = parser.parse_program() else {
-        // The shell reports the syntax error in its own words.
-        return format!("set -e\n{check}");
-    };
-    let lines = program.complete_commands.into_iter().flat_map(|list| list.0);
-    let lines = CompoundList(lines.collect());
+/// The script to run for a check, or `None` if it does not parse.
+pub fn strict(check: &str) -> Option<String> {
+    let lines = parse(check)?;
     if lines.0.iter().any(turns_errors_off) || is_plain(&lines) {
-        return check.to_owned();
+        return Some(check.to_owned());
     }
     let mut printer = Printer::default();
     printer.list(&lines, Failure::Exits);
-    printer.text
+    Some(printer.text)
+}
+
+/// Whether its author has said what counts as a failure, with `set +e` or with `||`.
+pub fn handles_failure(check: &str) -> bool {
+    let has_fallback =
+        |item: &CompoundListItem| item.0.iter().any(|(operator, _)| is_or(&operator));
+    parse(check).is_some_and(|lines| {
+        lines.0.iter().any(|item| turns_errors_off(item) || has_fallback(item))
+    })
+}
+
+fn parse(check: &str) -> Option<CompoundList> {
+    let program = Parser::new(check.as_bytes(), &ParserOptions::default()).parse_program().ok()?;
+    Some(CompoundList(program.complete_commands.into_iter().flat_map(|list| list.0).collect()))
 }
 
 /// What a failing command in a list does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Failure {
     Exits,
+    Returns,
     /// The author tests the status, as in `if`, `!` or `||`.
     IsExpected,
 }
@@ -64,13 +79,24 @@ impl Printer {
         for (index, CompoundListItem(chain, separator)) in list.0.iter().enumerate() {
             let is_background = matches!(separator, SeparatorOperator::Async);
             let is_tested = list.0.get(index + 1).is_some_and(tests_last_status);
-            let is_expected = is_background || is_tested || is_guard(chain);
-            let failure = if is_expected { Failure::IsExpected } else { failure };
-            self.chain(chain, failure);
-            if is_background {
-                self.push(" &");
-            } else if failure == Failure::Exits {
-                self.push(" || exit $?");
+            let is_expected = is_background || is_tested || guard_of(chain).is_some();
+            let own_failure = if is_expected { Failure::IsExpected } else { failure };
+            self.chain(chain, own_failure);
+            // Not `|| exit`, which would turn off a `set -e` for all that the command runs.
+            let test = "; ralphbox_status=$?; [ $ralphbox_status = 0 ] ||";
+            match own_failure {
+                _ if is_background => self.push(" &"),
+                Failure::Exits => self.push(&format!("{test} exit $ralphbox_status")),
+                Failure::Returns => self.push(&format!("{test} return $ralphbox_status")),
+                // The false condition must not become the status of the list.
+                Failure::IsExpected
+                    if failure != Failure::IsExpected
+                        && !is_tested
+                        && guard_of(chain).is_some_and(reports_failure) =>
+                {
+                    self.push("; :")
+                }
+                Failure::IsExpected => {}
             }
             self.end_line();
         }
@@ -101,14 +127,16 @@ impl Printer {
         self.push("{ { { ( ");
         self.push(&timed);
         self.stages(source, failure);
-        self.push(" ) 8>&- 9>&-; echo $? >&8; } | { ");
+        self.push(" ) 8>&- 9>&-; echo source $? >&8; } | { ");
         for (index, filter) in filters.iter().enumerate() {
             self.push(if index == 0 { "{ " } else { " | { " });
             self.command(filter, failure);
-            self.push(if runs(filter, MAY_STOP_EARLY) { " && cat >/dev/null; }" } else { "; }" });
+            if runs(filter, MAY_STOP_EARLY) {
+                self.push(&format!(" && {READ_THE_REST}"));
+            }
+            self.push("; }");
         }
-        self.push("; } >&9 8>&- 9>&-; echo $? >&8; } 8>&1 | ");
-        self.push("( read -r a; read -r b; [ \"$a\" = 0 ] || exit \"${a:-1}\"; exit \"${b:-1}\" ); } 9>&1");
+        self.push(&format!("; }} >&9 9>&-; echo filters $? >&8; }} 8>&1 | {COMBINE}; }} 9>&1"));
     }
 
     fn stages(&mut self, stages: &[Command], failure: Failure) {
@@ -130,7 +158,7 @@ impl Printer {
             }
             Command::Function(function) => {
                 self.push(&format!("{}() ", function.fname));
-                self.compound(&function.body.0, Failure::IsExpected);
+                self.compound(&function.body.0, Failure::Returns);
                 self.redirects(function.body.1.as_ref());
             }
             Command::ExtendedTest(test, redirects) => {
@@ -236,13 +264,6 @@ fn is_plain(list: &CompoundList) -> bool {
 
 /// The stages that decide a pipeline's status, and the filters after them.
 fn split_off_filters(stages: &[Command]) -> (&[Command], &[Command]) {
-    let is_endless = |stage: &Command| {
-        let text = stage.to_string();
-        runs(stage, "yes") || ENDLESS_FILES.split(' ').any(|file| text.contains(file))
-    };
-    if stages.iter().any(is_endless) {
-        return (stages, &[]);
-    }
     let filters = stages.iter().skip(1).rev().take_while(|stage| runs(stage, FILTERS)).count();
     stages.split_at(stages.len() - filters)
 }
@@ -260,20 +281,29 @@ fn is_or(operator: &PipelineOperator) -> bool {
 }
 
 fn turns_errors_off(item: &CompoundListItem) -> bool {
-    item.0.to_string().trim() == "set +e"
+    let text = item.0.to_string();
+    let turns_off = |word: &str| word.starts_with('+') && word.contains('e');
+    text.starts_with("set ") && (text.split(' ').any(turns_off) || text.contains("+o errexit"))
 }
 
-/// Whether it has the form `condition && exit 1`, whose condition is meant to be false.
-fn is_guard(chain: &AndOrList) -> bool {
-    fn leaves(chain: &AndOrList) -> bool {
-        match chain.iter().last().and_then(|(_, pipeline)| pipeline.seq.last()) {
-            Some(Command::Compound(CompoundCommand::BraceGroup(group), _)) => {
-                group.list.0.last().is_some_and(|item| leaves(&item.0))
+/// The last command of `condition && exit 1` or its like, whose condition may well be false.
+fn guard_of(chain: &AndOrList) -> Option<&Command> {
+    fn last_command(chain: &AndOrList) -> Option<&Command> {
+        match chain.iter().last()?.1.seq.last()? {
+            Command::Compound(CompoundCommand::BraceGroup(group), _) => {
+                last_command(&group.list.0.last()?.0)
             }
-            last => last.is_some_and(|command| runs(command, "exit break continue return")),
+            command => Some(command),
         }
     }
-    !chain.additional.is_empty() && leaves(chain)
+    let leaves = |command: &&Command| runs(command, "exit break continue return");
+    last_command(chain).filter(|_| !chain.additional.is_empty()).filter(leaves)
+}
+
+/// Unlike `make && break` or `make && exit 0`, whose false condition is the failure.
+fn reports_failure(guard: &Command) -> bool {
+    let text = guard.to_string();
+    runs(guard, "exit return") && text.split(' ').nth(1).is_some_and(|status| status != "0")
 }
 
 /// Whether it begins by testing or saving `$?`. Printing it does not count.
@@ -286,7 +316,9 @@ fn tests_last_status(item: &CompoundListItem) -> bool {
             clause.value.value.contains("$?")
         }
         Some(command @ (Command::Simple(_) | Command::ExtendedTest(..))) => {
-            !runs(command, "echo printf") && command.to_string().contains("$?")
+            let text = command.to_string();
+            let mut unquoted = text.split('\'').step_by(2);
+            !runs(command, "echo printf") && unquoted.any(|part| part.contains("$?"))
         }
         _ => false,
     }
@@ -328,9 +360,15 @@ mod tests {
             ("f() { false | tail -1; }; f", 1),
             ("if false | cat; then true; else exit 9; fi", 9),
             ("sh <<'E' | tail -1\nexit 5\nE\ntrue", 5),
+            ("f() { false; true; }; f", 1),
+            ("set -e; x=$(sh -c 'exit 3'); true", 3),
+            ("set -e; eval 'false; true'; true", 1),
+            ("false; trap 'rc=$?; exit $rc' EXIT; true", 1),
+            ("for try in 1 2; do false && break; done; true", 1),
+            ("true; false && exit 0", 1),
             ("! { echo warning; false; } | grep -q warning", 1),
         ] {
-            assert_eq!(run(&strict(check)).0, code, "{check}");
+            assert_eq!(run(&strict(check).unwrap()).0, code, "{check}");
         }
     }
 
@@ -354,17 +392,21 @@ mod tests {
             "A='x  y' B=\"$HOME\" sh -c 'echo \"$A\"' \\\n  more # why\n\n# note\necho 'a\nb'",
             "cat <<E | tail -1\n$((1 + 1))\nE\ncat <<-'F' && echo b\n\t$a\n\tF\necho c",
             "while read -r a; do echo $a; done <<E\n1\n2\nE",
-            "f() { false; echo \"$1\"; }\nf a; set -- b c; for x; do echo $x; done",
+            "for x in a; do false && exit 1; done; if true; then false && exit 2; fi; echo a",
+            "set +eu; false; echo a",
+            "python3 -c 'while True: print(\"a\" * 999)' 2>/dev/null | head -c 1",
+            "f() { false; }; f || echo a",
+            "f() { echo \"$1\"; }\nf a; set -- b c; for x; do echo $x; done",
             "for x in; do echo $x; done; ( (echo a) | cat )",
         ] {
             let before = run(check);
-            assert_eq!((before.0, run(&strict(check))), (0, before), "{check}");
+            assert_eq!((before.0, run(&strict(check).unwrap())), (0, before), "{check}");
         }
     }
 
     #[test]
-    fn a_plain_command_and_a_syntax_error_reach_the_shell_as_written() {
-        assert_eq!(strict("cd a && make  test | grep ok"), "cd a && make  test | grep ok");
-        assert_eq!(strict("echo 'a"), "set -e\necho 'a");
+    fn a_plain_command_reaches_the_shell_as_written() {
+        let plain = "cd a && make  test | grep ok";
+        assert_eq!((strict(plain).as_deref(), strict("echo 'a")), (Some(plain), None));
     }
 }

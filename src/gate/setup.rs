@@ -87,7 +87,8 @@ impl Workshop {
                 text::list(&unignored, 3)
             ))?;
         }
-        mirror.undo_setups_changes(&sandbox).await?;
+        // They would be taken for the agent's work.
+        mirror.undo_setups_changes(&sandbox, |_| true).await?;
         mirror.advance_exactly(&sandbox, commit).await?;
         Ok((mirror, sandbox))
     }
@@ -105,7 +106,7 @@ impl Workshop {
             return if is_whole_install { journal.notice(note) } else { Ok(()) };
         }
         let was_refused = journal.read(|state| !state.refused_hosts.is_empty());
-        if is_whole_install || signs.missing.is_some() || was_refused {
+        if is_whole_install || signs.blames_the_environment(&run) || was_refused {
             bail!(self.setup_error(run));
         }
         journal.notice("The starting tree does not build, so the run must make it")

@@ -81,7 +81,7 @@ impl RunState {
                 (self.tip, self.commits) = (self.start.origin.commit.clone(), 0);
                 (self.tip_verified, self.before_last, self.waiting) = (None, None, None);
                 self.unconfirmed.clear();
-                self.first_runs.clear();
+                self.check_times.clear();
                 self.flags.clear();
                 self.protected_refusals.clear();
                 self.settle();
@@ -196,6 +196,10 @@ impl RunState {
         }
         self.note_runs(&verdict.checks);
         self.note_flaky(&verdict.checks);
+        self.unchanged_setup_failures = match self.repeats_setup_failure(&verdict.checks) {
+            true => self.unchanged_setup_failures + 1,
+            false => 0,
+        };
         if let Some(commit) = &verdict.passed {
             if *commit != self.tip {
                 self.unconfirmed.push(Unconfirmed {
@@ -241,9 +245,24 @@ impl RunState {
 
     fn note_runs(&mut self, runs: &[CheckRun]) {
         for run in runs.iter().filter(|run| run.obstacle.is_none()) {
-            let took = if run.end == End::Timeout { 0 } else { run.duration_ms };
-            self.first_runs.entry(run.command.clone()).or_insert(Duration::from_millis(took));
+            let time = self.check_times.entry(run.command.clone()).or_default();
+            if !time.is_known && run.end != End::Timeout {
+                time.longest = time.longest.max(Duration::from_millis(run.duration_ms));
+            }
+            time.is_known |= run.end.is_success() || run.end == End::Timeout;
         }
+    }
+
+    /// Whether setup failed, with the words that it failed with on the starting tree.
+    fn repeats_setup_failure(&self, runs: &[CheckRun]) -> bool {
+        let (Some([before]), [now]) = (self.baseline.as_deref(), runs) else { return false };
+        let is_check =
+            Check::of_run(&self.start.settings).iter().any(|check| check.title() == before.command);
+        // Paths and numbers differ from one try to the next.
+        let is_stable = |word: &&str| !word.contains(|c: char| c == '/' || c.is_ascii_digit());
+        let [first, latest] =
+            [before, now].map(|run| run.excerpt.split_whitespace().filter(is_stable));
+        !is_check && before.command == now.command && first.eq(latest)
     }
 
     fn verify_tip(&mut self, checks: &[CheckRun]) {
@@ -305,7 +324,7 @@ impl RunState {
         for tip in saved.chain(self.before_last.as_mut().map(|before| &mut before.tip)) {
             tip.verified = None;
         }
-        self.first_runs.clear();
+        self.check_times.clear();
         self.withdraw_claim();
     }
 
@@ -333,6 +352,7 @@ impl RunState {
     /// What has gone wrong so far no longer counts toward giving up.
     fn start_afresh(&mut self) {
         (self.streaks_from, self.criteria_failures) = (self.history.len(), 0);
+        self.unchanged_setup_failures = 0;
         self.withdraw_claim();
     }
 
@@ -428,6 +448,7 @@ mod tests {
         };
         assert_eq!(minutes_after(End::Exit(0), 1, None), 15);
         assert_eq!(minutes_after(End::Exit(1), 40, None), 120);
+        assert_eq!(minutes_after(End::Exit(1), 0, None), 60);
         assert_eq!(minutes_after(End::Timeout, 60, None), 15);
         assert_eq!(minutes_after(End::Exit(2), 0, Some(Obstacle::Syntax)), 60);
     }

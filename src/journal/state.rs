@@ -66,8 +66,10 @@ pub struct RunState {
     pub is_verdict_outdated: bool,
     /// Whether the agent's volumes are from another setup than the run now has.
     pub is_workspace_outdated: bool,
-    /// What each check took the first time that it could run. One that timed out took nothing.
-    pub first_runs: BTreeMap<String, Duration>,
+    /// For each check that has been able to run.
+    pub check_times: BTreeMap<String, CheckTime>,
+    /// Iterations in a row in which setup failed just as it did on the starting tree.
+    pub unchanged_setup_failures: u32,
     pub flags: BTreeSet<Flag>,
     /// Items that were open in the plan, and are no longer in it.
     pub vanished: Vec<String>,
@@ -97,6 +99,14 @@ pub struct Iteration {
     pub is_reopened: bool,
     pub decision: Option<Decision>,
     pub refused_hosts: BTreeSet<(Endpoint, NetworkRefusal)>,
+}
+
+/// What a check has taken, up to its first pass. A failure may have ended it early.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CheckTime {
+    pub(super) longest: Duration,
+    /// Whether it has passed, or has hung.
+    pub(super) is_known: bool,
 }
 
 /// What is kept of each judged iteration.
@@ -147,7 +157,8 @@ impl RunState {
             unconfirmed: Vec::new(),
             is_verdict_outdated: false,
             is_workspace_outdated: false,
-            first_runs: BTreeMap::new(),
+            check_times: BTreeMap::new(),
+            unchanged_setup_failures: 0,
             flags: BTreeSet::new(),
             flaky: BTreeSet::new(),
             protected_refusals: BTreeMap::new(),
@@ -216,12 +227,10 @@ impl RunState {
 
     /// A check's time limit. Unless that is set, a slow check is not taken for a hung one.
     pub fn time_for_check(&self, title: &str) -> Duration {
-        let (settings, first) = (&self.start.settings, self.first_runs.get(title));
-        match (settings.check_timeout, first) {
-            (Some(limit), _) => limit.0,
-            (None, Some(first)) => settings.least_check_time().max(*first * 3),
-            (None, None) => FIRST_CHECK_TIME,
-        }
+        let settings = &self.start.settings;
+        let time = self.check_times.get(title).copied().unwrap_or_default();
+        let least = if time.is_known { settings.least_check_time() } else { FIRST_CHECK_TIME };
+        settings.check_timeout.map_or(least.max(time.longest * 3), |limit| limit.0)
     }
 
     pub fn step_index(&self) -> usize {

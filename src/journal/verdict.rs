@@ -153,6 +153,8 @@ impl CheckRun {
 pub enum Obstacle {
     /// With its name, if the output gave it.
     MissingProgram(Option<String>),
+    /// One for `python -m`, which may be the project's own.
+    MissingModule(String),
     MissingTarget(String),
     Syntax,
     /// The runner found no tests, although this file has some.
@@ -165,6 +167,9 @@ impl fmt::Display for Obstacle {
         match self {
             Self::MissingProgram(Some(name)) => write!(f, "needs `{name}`, which is not installed"),
             Self::MissingProgram(None) => f.write_str("needs a program that is not installed"),
+            Self::MissingModule(name) => {
+                write!(f, "needs the module `{name}`, which does not exist")
+            }
             Self::MissingTarget(name) => {
                 write!(f, "names a target `{name}` that make does not have")
             }

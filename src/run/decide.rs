@@ -20,6 +20,7 @@ pub fn stop(state: &RunState) -> Option<Stop> {
         .or_else(|| failing(state))
         .or_else(|| limit(state))
         .or_else(|| stuck(state))
+        .or_else(|| never_builds(state))
 }
 
 pub fn complete(state: &RunState) -> Option<Stop> {
@@ -86,18 +87,34 @@ fn cannot_run(state: &RunState) -> Option<Stop> {
         return None;
     }
     let mut never_ran =
-        verdict.checks.iter().filter(|run| !state.first_runs.contains_key(&run.command));
+        verdict.checks.iter().filter(|run| !state.check_times.contains_key(&run.command));
     let (command, obstacle) =
         never_ran.find_map(|run| Some((&run.command, run.obstacle.as_ref()?)))?;
+    let has_promised = verdict.claim == Claim::Done && !state.start.settings.checks_suffice();
     let hint = match obstacle {
-        Obstacle::MissingProgram(_) => {
+        Obstacle::MissingModule(_) if !has_promised => return None,
+        Obstacle::MissingProgram(_) | Obstacle::MissingModule(_) => {
             "resume with the right --check, or a --setup that installs it; or start again with a --base that has it"
         }
-        Obstacle::MissedTests(_) => "resume with a --check that finds the tests",
+        Obstacle::MissedTests(_) => {
+            "resume with a --check that finds the tests, or that begins with `set +e;` if it is meant to run none"
+        }
         Obstacle::MissingTarget(_) | Obstacle::Syntax => "resume with the right --check",
     };
     let reason = format!("the check `{command}` cannot run: it {obstacle}");
     Some(Stop::new(Outcome::Blocked, reason).hint(hint))
+}
+
+/// A build that the agent does not change at all is likely to fail for the image, not for the code.
+fn never_builds(state: &RunState) -> Option<Stop> {
+    let (failures, patience) = (state.unchanged_setup_failures, state.start.settings.stuck_after);
+    let reason = format!(
+        "the project did not build at the start, and has failed the same way in {} since",
+        text::count(failures, "iteration")
+    );
+    let hint =
+        "if the image lacks something, resume with a --setup, or start again with another --base";
+    (patience > 0 && failures >= patience).then(|| Stop::new(Outcome::Stuck, reason).hint(hint))
 }
 
 /// Whether the last iteration ended on a tree that the run has had before.

@@ -13,7 +13,7 @@ use crate::config::layers::Stack;
 use crate::config::policy::Reach;
 use crate::config::toolchain::{self, Profile, ProjectFiles, Toolchain};
 use crate::config::{Policy, Settings};
-use crate::gate::PYTHON_TEST_PATH;
+use crate::gate::{UNLESS_NO_TESTS, has_python_tests};
 use crate::image::Bundle;
 
 const PYTHON: &str = "python";
@@ -27,9 +27,6 @@ const LOCKFILES: [&str; 7] = [
     "pnpm-lock.yaml",
     "yarn.lock",
 ];
-
-static PYTHON_TESTS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(PYTHON_TEST_PATH).expect("valid"));
 
 #[derive(Default)]
 pub struct Guess {
@@ -138,14 +135,19 @@ fn guess_check(
     uses_behave: bool,
 ) -> Result<Option<String>> {
     let check = profile.check(&|name| project.here_or_above(name))?;
-    if let Some(command) = profile.check.as_deref().filter(|_| profile.tests_each_package) {
-        return members::with_members(command, check.is_some(), project);
+    if let Some((command, for_members)) =
+        profile.check.as_deref().zip(profile.members_check.as_deref())
+    {
+        let members = members::check(command, for_members, project)?;
+        let parts: Vec<&str> = check.into_iter().chain(members.as_deref()).collect();
+        return Ok((!parts.is_empty()).then(|| parts.join(" && ")));
     }
     let Some(check) = check else { return Ok(None) };
-    // pytest exits 5 when it finds no tests. Scenarios may be the only ones, or there are none yet.
-    let is_test = |path: &String| PYTHON_TESTS.is_match(path);
-    if check.ends_with("pytest") && (uses_behave || !project.paths(".py")?.iter().any(is_test)) {
-        return Ok(Some(format!("{check} || [ $? = 5 ]")));
+    // Scenarios may be the only tests, or there are none yet.
+    let read = |path: &str| project.in_folder(Path::new(""), path);
+    if check.ends_with("pytest") && (uses_behave || !has_python_tests(&project.paths(".py")?, read))
+    {
+        return Ok(Some(format!("{check}{UNLESS_NO_TESTS}")));
     }
     Ok(Some(check.to_owned()))
 }

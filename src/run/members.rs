@@ -10,27 +10,46 @@ use serde_json::Value;
 use super::project_view::ProjectView;
 use crate::text::{is_among, shell_word, shell_words};
 
-/// A test script with one of these words runs the members' own.
-const RUNS_MEMBERS: &str = "--workspaces -ws --ws -r --recursive workspaces turbo lerna nx";
+/// A test script with one of these words runs the members' own, as does one with `pnpm -r`.
+const RUNS_MEMBERS: &str = "--workspaces -ws --ws workspaces turbo lerna nx";
 
-/// `command` at the top, if that has a test script, and in each member that has one.
-pub fn with_members(command: &str, has_own: bool, project: &ProjectView) -> Result<Option<String>> {
+/// What tests the members, unless there are none or the top's own script does. That is `for_all` if
+/// it can serve, since it also finds members that come later. Otherwise it is `command` in each.
+pub fn check(command: &str, for_all: &str, project: &ProjectView) -> Result<Option<String>> {
     let package = read_package(project, project.folder);
-    let own_script = test_script(&package).unwrap_or_default();
-    let mut commands = Vec::from_iter(has_own.then(|| command.to_owned()));
     let patterns = member_patterns(&package, project);
-    if !patterns.is_empty() && !shell_words(own_script).any(|word| is_among(RUNS_MEMBERS, word)) {
-        for manifest in project.paths("/package.json")? {
-            let folder = Path::new(&manifest).parent().unwrap_or(project.folder);
-            let member = folder.strip_prefix(project.folder)?.to_string_lossy();
-            if is_member(&member, &patterns)
-                && test_script(&read_package(project, folder)).is_some()
-            {
-                commands.push(format!("(cd {} && {command})", shell_word(&format!("./{member}"))));
+    if patterns.is_empty() || test_script(&package).is_some_and(runs_members) {
+        return Ok(None);
+    }
+    let (mut commands, mut has_placeholder) = (Vec::new(), false);
+    for manifest in project.paths("/package.json")? {
+        let folder = Path::new(&manifest).parent().unwrap_or(project.folder);
+        let member = folder.strip_prefix(project.folder)?.to_string_lossy();
+        if !is_member(&member, &patterns) {
+            continue;
+        }
+        match test_script(&read_package(project, folder)) {
+            // What `npm init` writes always fails.
+            Some(script) if script.contains("no test specified") => has_placeholder = true,
+            Some(_) => {
+                commands.push(format!("(cd {} && {command})", shell_word(&format!("./{member}"))))
             }
+            None => {}
         }
     }
-    Ok((!commands.is_empty()).then(|| commands.join(" && ")))
+    Ok(if commands.is_empty() {
+        None
+    } else if has_placeholder || for_all.is_empty() {
+        Some(commands.join(" && "))
+    } else {
+        Some(for_all.to_owned())
+    })
+}
+
+fn runs_members(script: &str) -> bool {
+    let words: Vec<&str> = shell_words(script).collect();
+    let is_recursive = |pair: &[&str]| pair[0] == "pnpm" && is_among("-r --recursive", pair[1]);
+    words.iter().any(|word| is_among(RUNS_MEMBERS, word)) || words.windows(2).any(is_recursive)
 }
 
 fn read_package(project: &ProjectView, folder: &Path) -> Value {
@@ -38,9 +57,8 @@ fn read_package(project: &ProjectView, folder: &Path) -> Value {
     serde_json::from_str(&text).unwrap_or_default()
 }
 
-/// What `npm init` writes is no test script.
 fn test_script(package: &Value) -> Option<&str> {
-    package["scripts"]["test"].as_str().filter(|script| !script.contains("no test specified"))
+    package["scripts"]["test"].as_str()
 }
 
 fn member_patterns(package: &Value, project: &ProjectView) -> Vec<String> {
@@ -71,6 +89,13 @@ fn is_member(folder: &str, patterns: &[String]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_option_of_a_test_runner_does_not_run_the_members() {
+        let scripts =
+            ["pnpm -r test", "turbo run test", "mocha --recursive", "node -r ./a.js b.js"];
+        assert_eq!(scripts.map(runs_members), [true, true, false, false]);
+    }
 
     #[test]
     fn members_are_matched_as_package_managers_do() {

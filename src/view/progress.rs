@@ -47,8 +47,7 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
                 failing.join(" and ")
             );
             if let Some(obstacle) = checks.iter().find_map(|check| check.obstacle.as_ref()) {
-                note +=
-                    &format!(". It {obstacle}: unless this iteration changes that, the run stops");
+                note += &format!(". It {obstacle}");
             }
             vec![Line::labelled(Warning, "note", note)]
         }

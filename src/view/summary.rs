@@ -156,9 +156,10 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
 
 fn checks(state: &RunState) -> Vec<String> {
     let settings = &state.start.settings;
-    let describe = |check: &CheckRun| match check.end.is_success() {
-        true => format!("✓ {}", check.command),
-        false => format!("✗ {}: {}", check.command, check.end.describe(Phase::Checks, settings)),
+    let describe = |check: &CheckRun| match &check.obstacle {
+        _ if check.end.is_success() => format!("✓ {}", check.command),
+        Some(obstacle) => format!("✗ {}: {obstacle}", check.command),
+        None => format!("✗ {}: {}", check.command, check.end.describe(Phase::Checks, settings)),
     };
     match state.last_verdict() {
         Some(verdict) if verdict.is_pending() => vec!["not run: the step is not done yet".into()],

@@ -1,6 +1,7 @@
 //! What setup put into a volume: kept in place, and kept out of the work.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mirror::FileRecord;
 use super::{Material, Mirror, Wear};
+use crate::guest::archive::as_path;
 use crate::guest::protocol::{Found, MAX_NEW_PATHS, Stamp};
 use crate::journal::Oid;
 use crate::problem::Problem;
@@ -48,6 +50,25 @@ impl Mirror {
         self.rewrite(sandbox, self.files.keys().cloned().collect(), Vec::new()).await
     }
 
+    /// The same, but a file that the step has changed is among what it has made.
+    pub async fn remove_unchanged_files(&mut self, sandbox: &Sandbox) -> Result<()> {
+        let stamps = sandbox.stamps(self.files.keys().cloned().collect()).await?;
+        let unchanged = self.files.iter().zip(stamps).filter(|((_, file), now)| file.stamp == *now);
+        let paths = unchanged.map(|((path, _), _)| path.clone()).collect();
+        self.rewrite(sandbox, paths, Vec::new()).await
+    }
+
+    /// Whether moving a volume that was just filled to the files of `to` would touch one of setup's.
+    pub async fn would_overwrite_setup(&self, sandbox: &Sandbox, to: &Oid) -> Result<bool> {
+        let changes = self.material.store.changes(&self.dressed, to)?;
+        if changes.iter().any(|change| self.installed.changed.contains(&change.path)) {
+            return Ok(true);
+        }
+        let added = changes.into_iter().filter(|change| change.before.is_none());
+        let stamps = sandbox.stamps(added.map(|change| change.path).collect()).await?;
+        Ok(stamps.iter().any(|stamp| *stamp != Stamp::default()))
+    }
+
     /// Writes `commit` to a volume that holds only what a step has made. Where both have a file,
     /// the step's stays, as it would in a checkout.
     pub async fn fill_around(
@@ -67,6 +88,7 @@ impl Mirror {
             if stamp == Stamp::default() {
                 missing.push(file);
             } else {
+                mirror.installed.changed.insert(file.path.clone());
                 mirror.files.insert(file.path, FileRecord::default());
             }
         }
@@ -126,9 +148,15 @@ impl Mirror {
         self.installed.changed.iter().cloned().collect()
     }
 
-    /// In the agent's volume, setup's changes to the project's own files would be taken for work.
-    pub async fn undo_setups_changes(&mut self, sandbox: &Sandbox) -> Result<()> {
-        self.rewrite(sandbox, Vec::new(), self.changed_by_setup()).await
+    /// Puts back those of the project's files that setup changed and that `which` picks.
+    pub async fn undo_setups_changes(
+        &mut self,
+        sandbox: &Sandbox,
+        which: impl Fn(&Path) -> bool,
+    ) -> Result<()> {
+        let mut paths = self.changed_by_setup();
+        paths.retain(|path| which(as_path(path)));
+        self.rewrite(sandbox, Vec::new(), paths).await
     }
 
     pub fn installed(&self) -> &Installed {

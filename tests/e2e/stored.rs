@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::support::Project;
 
 const JOURNAL_V1: &str = include_str!("stored/journal-v1.jsonl");
+const JOURNAL_V2: &str = include_str!("stored/journal-v2.jsonl");
 const RUN: &str = "20270102-103204-3e492";
 
 fn with_journal(journal: &str) -> Project {
@@ -28,9 +29,9 @@ fn contains(read: &Value, stored: &Value) -> bool {
 }
 
 #[test]
-fn no_field_of_a_version_1_journal_is_lost() {
-    assert_eq!(JOURNAL_V1.lines().count(), 32);
-    for line in JOURNAL_V1.lines() {
+fn no_field_of_a_stored_journal_is_lost() {
+    assert_eq!([JOURNAL_V1, JOURNAL_V2].map(|journal| journal.lines().count()), [32, 28]);
+    for line in JOURNAL_V1.lines().chain(JOURNAL_V2.lines()) {
         let read = serde_json::to_value(serde_json::from_str::<Record>(line).unwrap()).unwrap();
         assert!(contains(&read, &serde_json::from_str(line).unwrap()), "{line}\nbecame\n{read}");
     }
@@ -55,6 +56,22 @@ fn the_commands_open_a_version_1_journal() {
     );
     project.ralphbox(&["runs", "--all"]).exits(0).says("Mend a.txt.");
     project.ralphbox(&["logs", RUN]).exits(0).says("Refused check.sh").says("Landed f2e1f8ed");
+}
+
+/// Its first commit was withdrawn, and its last iteration was judged three times.
+#[test]
+fn the_commands_open_a_version_2_journal() {
+    let project = with_journal(JOURNAL_V2);
+    let status = project.ralphbox(&["status", RUN, "--json"]).exits(0).json();
+    assert_eq!(
+        [&status["outcome"], &status["iterations"], &status["checked"]],
+        [&json!("complete"), &json!(2), &json!(true)]
+    );
+    project
+        .ralphbox(&["logs", RUN])
+        .exits(0)
+        .says("Iteration 1 fails on a clean copy")
+        .says("Landed 51f53eff");
 }
 
 #[test]

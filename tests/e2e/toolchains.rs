@@ -138,6 +138,46 @@ fn each_member_of_an_npm_workspace_is_built_and_tested() {
 }
 
 #[test]
+fn a_node_member_may_be_renamed_and_a_new_one_is_tested() {
+    let member = |name| json!({"name": name, "scripts": {"test": "node index.js"}}).to_string();
+    let top = json!({"workspaces": ["packages/*"], "scripts": {"test": "node -r fs -e 0"}});
+    let (project, _registry) = project_with(&[
+        ("package.json", &top.to_string()),
+        ("packages/a/package.json", &member("a")),
+        ("packages/a/index.js", ""),
+    ]);
+    let add = format!("mkdir packages/b; echo '{}' >packages/b/package.json; DONE", member("b"));
+    run(&project, &[&add, "touch packages/b/index.js; mv packages/a packages/core; DONE"], &[])
+        .exits(0);
+    assert_eq!(project.passed(), [false, true]);
+}
+
+#[test]
+fn setup_does_not_hide_a_stale_lockfile_from_the_check() {
+    let (project, _registry) = project_of(&RUST, &Facts::default());
+    run(&project, &["cargo fetch; DONE"], &["--toolchain", "none", "--no-check", "--apply"])
+        .exits(0);
+    let scripts = ["sed -i s/1.0.0/2.0.0/ Cargo.toml; DONE", "cargo fetch; DONE"];
+    run(&project, &scripts, &["--check", "cargo check --locked"]).exits(0);
+    assert_eq!(project.passed(), [false, true]);
+}
+
+#[test]
+fn a_project_that_the_image_cannot_build_does_not_spend_the_budget() {
+    let manifest =
+        format!("{BACKEND}[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.99'");
+    let (project, _registry) = project_with(&[("pyproject.toml", &manifest)]);
+    run(&project, &["DONE"], &[]).exits(1).never_says("Iteration 1");
+
+    let profile = "title = 'Mine'\nsetup = 'true'\nbuild = 'echo no libfoo at $(mktemp); false'\n\
+                   dependency-files = ['none']\ncheck = 'true'";
+    project.write("../.config/ralphbox/toolchains/mine.toml", profile);
+    run(&project, &["date +%N >NOTES"; 9], &["--toolchain", "mine"])
+        .exits(4)
+        .says("the same way in 3 iterations");
+}
+
+#[test]
 fn a_broken_member_of_a_rust_or_go_workspace_fails() {
     for (sample, file) in [(RUST, "member/src/lib.rs"), (GO, "member/core.go")] {
         let (project, _registry) = project_of(&sample, &Facts::default());
@@ -180,7 +220,7 @@ fn a_dependency_that_cannot_be_had_stops_the_run_before_any_agent() {
 
 #[test]
 fn a_new_project_goes_on_without_tests_and_is_told_so_at_the_end() {
-    let (project, _registry) = project_with(&[("requirements.txt", "")]);
+    let (project, _registry) = project_with(&[("requirements.txt", ""), ("tests/__init__.py", "")]);
     run(&project, &["touch app.py", "touch more.py; DONE"], &[])
         .exits(0)
         .says("found no tests to run");
@@ -198,4 +238,7 @@ fn a_runner_that_misses_the_tests_stops_the_run_whatever_its_exit_code() {
         .exits(5)
         .says("cannot run: it ran no tests, although member/src/lib.rs has some")
         .never_says("Iteration 2");
+    run(&project, &scripts, &["--check", "set +e; cargo test no_such_name"])
+        .exits(0)
+        .says("found no tests");
 }

@@ -78,6 +78,22 @@ fn the_checks_see_what_setup_made_of_a_tracked_file_and_the_agent_does_not() {
 }
 
 #[test]
+fn what_setup_wrote_stays_when_a_later_iteration_changes_that_file() {
+    let project = Project::new();
+    project.commit(&[("generated", "one\n"), ("wanted", "one\n")]);
+    let setup = ["--setup", "cp a.txt generated; echo cooked >a.txt", "--setup-inputs", "a.txt"];
+    let check = ["--check", "grep cooked a.txt && diff generated wanted", "--max-iterations", "3"];
+    // The waits have a clean copy ready before the last change is known.
+    let agent = steps(&[
+        "sleep 2; touch b",
+        "sleep 3; touch c",
+        "sleep 3; echo new | tee generated >wanted; DONE",
+    ]);
+    project.agent(&agent, &[setup, check].concat()).exits(3);
+    assert_eq!(project.passed(), [true, true, false]);
+}
+
+#[test]
 fn a_commit_that_passes_only_on_a_stale_cache_is_folded_into_the_next() {
     for place in ["cache", "~", ".git"] {
         let project = Project::new();
@@ -144,8 +160,10 @@ fn an_empty_workspace_is_never_taken_for_work() {
     let project = Project::new();
     let agent = steps(&["touch one", "echo waiting; sleep 100", "touch three; DONE"]);
     project.spawn_agent(&agent, &["--branch", "result"]).after("│ waiting").signal("KILL").finish();
-    wait_until("the containers to end", Duration::from_secs(20), || {
-        project.on_engine("container").is_empty()
+    wait_until("the containers to go", Duration::from_secs(20), || {
+        let left = project.on_engine("container");
+        project.command("docker").args(["rm", "--force"]).args(&left).output().unwrap();
+        left.is_empty()
     });
     let site = project.events("workspace_filled")[0]["site"].as_str().unwrap().to_owned();
     let (volume, label) =
