@@ -1,13 +1,13 @@
 //! What each record does to a run's state.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::event::{
-    CheckRun, Claim, Decision, End, Event, Flag, Guard, NetworkRefusal, Oid, Outcome, Record,
-    Verdict, all_passed,
+    CheckRun, Claim, Decision, End, Event, Guard, NetworkRefusal, Outcome, Record, Verdict,
+    all_passed,
 };
 use super::purpose::Check;
+use super::tip::Tip;
 use super::{Iteration, Past, RunState};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
@@ -17,31 +17,10 @@ const RECENT_MESSAGES: usize = 5;
 /// An agent can be refused without end. The journal has every refusal; the summary needs a few.
 const MAX_REFUSALS: usize = 50;
 
-/// The last passing commit, with what the run knows of it.
-#[derive(Clone, Debug)]
-struct Tip {
-    commit: Oid,
-    commits: u32,
-    step: usize,
-    verified: Option<Vec<CheckRun>>,
-    flags: BTreeSet<Flag>,
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Undo {
     tip: Tip,
     vanished: Vec<String>,
-}
-
-/// A commit that has passed only a warm check.
-#[derive(Clone, Debug)]
-pub struct Unconfirmed {
-    pub commit: Oid,
-    pub iteration: u32,
-    /// Those that its trailers name.
-    pub checks: Vec<Check>,
-    /// What the run goes back to if it fails a clean one.
-    parent: Tip,
 }
 
 impl RunState {
@@ -202,15 +181,7 @@ impl RunState {
         };
         if let Some(commit) = &verdict.passed {
             if *commit != self.tip {
-                self.unconfirmed.push(Unconfirmed {
-                    commit: commit.clone(),
-                    iteration: iteration.number,
-                    checks: self.start.checks_at(self.step_index()),
-                    parent: self.save_tip(),
-                });
-                self.tip_step = self.step_index();
-                (self.tip, self.commits, self.tip_verified) =
-                    (commit.clone(), self.commits + 1, None);
+                self.advance_tip(commit, iteration.number);
             }
             if verdict.clean || verdict.checks.is_empty() {
                 self.verify_tip(&verdict.checks);
@@ -265,34 +236,7 @@ impl RunState {
         !is_check && before.command == now.command && first.eq(latest)
     }
 
-    fn verify_tip(&mut self, checks: &[CheckRun]) {
-        self.tip_verified = Some(checks.to_vec());
-        self.unconfirmed.pop_if(|last| last.commit == self.tip);
-    }
-
-    fn confirm(&mut self, commit: &Oid, runs: &[CheckRun]) {
-        if self.unconfirmed.first().is_none_or(|first| first.commit != *commit) {
-            return;
-        }
-        let (first, has_passed) = (self.unconfirmed.remove(0), all_passed(runs));
-        self.note_flaky(runs);
-        if let Some(verdict) = self.last.as_mut().and_then(|last| last.verdict.as_mut()) {
-            if verdict.passed.as_ref() == Some(commit) {
-                (verdict.checks, verdict.clean) = (runs.to_vec(), true);
-            } else if !has_passed {
-                // A later commit goes with it, and its work may well pass.
-                self.is_verdict_outdated = true;
-            }
-            verdict.passed.take_if(|_| !has_passed);
-        }
-        if !has_passed {
-            self.restore_tip(first.parent);
-        } else if *commit == self.tip && first.checks == self.start.checks_at(self.tip_step) {
-            self.tip_verified = Some(runs.to_vec());
-        }
-    }
-
-    fn note_flaky(&mut self, runs: &[CheckRun]) {
+    pub(super) fn note_flaky(&mut self, runs: &[CheckRun]) {
         let flaky = runs.iter().filter(|check| check.attempts > 1 && check.end.is_success());
         self.flaky.extend(flaky.map(|check| check.command.clone()));
     }
@@ -328,22 +272,6 @@ impl RunState {
         self.withdraw_claim();
     }
 
-    fn save_tip(&self) -> Tip {
-        Tip {
-            commit: self.tip.clone(),
-            commits: self.commits,
-            step: self.tip_step,
-            verified: self.tip_verified.clone(),
-            flags: self.flags.clone(),
-        }
-    }
-
-    fn restore_tip(&mut self, tip: Tip) {
-        self.unconfirmed.retain(|commit| commit.parent.commits < tip.commits);
-        (self.tip, self.commits, self.tip_step) = (tip.commit, tip.commits, tip.step);
-        (self.tip_verified, self.flags) = (tip.verified, tip.flags);
-    }
-
     fn settle(&mut self) {
         self.settled = self.spent();
         self.unanswered.clear();
@@ -368,7 +296,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::journal::event::Obstacle;
+    use crate::journal::event::{Obstacle, Oid};
 
     const CHECK: &str = "sh check.sh";
 

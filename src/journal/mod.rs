@@ -11,14 +11,15 @@ pub mod purpose;
 mod reader;
 mod start;
 mod state;
+mod tip;
 mod verdict;
 mod writer;
 
 pub use clock::Clock;
 pub use event::{Event, Oid, Record};
-pub use fold::Unconfirmed;
 pub use folder::{RunFolder, RunId, RunLock};
 pub use lines::{LineReader, LineWriter};
 pub use reader::Reader;
 pub use state::{Iteration, Past, RunState};
+pub use tip::Unconfirmed;
 pub use writer::{Journal, Observer};

@@ -9,8 +9,9 @@ use super::event::{
     AgentEnd, Charge, CheckRun, Collection, Decision, Event, Flag, Landing, NetworkRefusal, Oid,
     Outcome, Progress, Record, Start, Stop, Summary, Verdict,
 };
-use super::fold::{Unconfirmed, Undo};
+use super::fold::Undo;
 use super::purpose::{Check, Criteria, Step};
+use super::tip::Unconfirmed;
 use super::{Reader, RunFolder};
 use crate::config::hosts::Endpoint;
 use crate::config::units::Span;

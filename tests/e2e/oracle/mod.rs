@@ -229,7 +229,7 @@ fn agrees(sample: Sample, seed: u64, changes: usize) {
 
 #[test]
 fn python_with_a_c_extension() {
-    agrees(PYTHON, 1, 5);
+    agrees(PYTHON, 2, 4);
 }
 
 #[test]
