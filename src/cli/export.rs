@@ -2,10 +2,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::output::{self, Kind};
 use super::selection::WhichRun;
 use crate::config::units::Size;
 use crate::run::Recording;
 use crate::view::{Line, Terminal, Tone};
+
+const RECORD: Kind = Kind { name: "record", mode: 0o600, is_one: Recording::is_record };
 
 /// Write a run's record as one file, for `replay` or `resume` somewhere else
 #[derive(clap::Args)]
@@ -28,7 +31,8 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
             format!("the record lacks the last iteration's edits: {error:#}"),
         )]);
     }
-    let size = Size(Recording::of_run(folder.clone())?.export(&args.output)?).rounded();
+    let recording = Recording::of_run(folder.clone())?;
+    let size = Size(output::write(&args.output, &RECORD, |file| recording.export(file))?).rounded();
     terminal.say(&[Line::plain(format!(
         "Exported run {} to {} ({size})",
         folder.id,

@@ -10,6 +10,7 @@ mod export;
 mod image;
 mod init;
 mod logs;
+mod output;
 mod plan;
 mod policy;
 mod queue;

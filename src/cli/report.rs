@@ -1,10 +1,13 @@
+use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::output::{self, Kind};
 use super::selection::WhichRun;
-use crate::problem::Problem;
 use crate::view::{self, Line, Terminal};
+
+const REPORT: Kind = Kind { name: "report", mode: 0o666, is_one: view::is_report };
 
 /// Write a run's report as one HTML page
 #[derive(clap::Args)]
@@ -23,9 +26,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     if args.output.as_os_str() == "-" {
         return view::print_bytes(page.as_bytes());
     }
-    std::fs::write(&args.output, page).with_context(|| {
-        Problem::input(format!("cannot write {name}"), "name a file in a folder that you can write")
-    })?;
+    output::write(&args.output, &REPORT, |mut file| Ok(file.write_all(page.as_bytes())?))?;
     terminal.say(&[Line::plain(format!("Wrote the report of run {} to {name}", folder.id))]);
     Ok(())
 }

@@ -120,6 +120,9 @@ pub struct AgentImage {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub head: Option<Oid>,
+    /// The branch that was checked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
     /// `head`, or a commit of the uncommitted changes on top of it.
     pub commit: Oid,
     pub tree: Oid,

@@ -8,10 +8,14 @@ use bstr::ByteSlice;
 use regex::bytes::Regex;
 use secrecy::{ExposeSecret, SecretString};
 
+const PRIVATE_KEY: &str = "private key";
+/// The longest keys in use, PGP's with their subkeys, are shorter.
+const MAX_PRIVATE_KEY_BYTES: usize = 32 << 10;
+
 /// Only formats with a fixed prefix, which keeps false alarms rare.
 const FORMATS: [(&str, &str); 14] = [
     (
-        "private key",
+        PRIVATE_KEY,
         r"-----BEGIN (?:[A-Z]+ )*PRIVATE KEY(?: BLOCK)?-----(?:\s*$|(?:\\[rn]|\s)+[A-Za-z0-9+/]{40})",
     ),
     ("Anthropic key", r"\bsk-ant-[a-z]+\d\d-[\w-]{20,}"),
@@ -32,11 +36,17 @@ const FORMATS: [(&str, &str); 14] = [
 /// Shorter values, such as the dummy key of a local model server, turn up in ordinary text.
 const MIN_KNOWN_BYTES: usize = 12;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
     pub kind: &'static str,
     /// Names the secret without giving it away.
     pub fingerprint: String,
+}
+
+impl Finding {
+    pub fn is_private_key(&self) -> bool {
+        self.kind == PRIVATE_KEY
+    }
 }
 
 /// The credentials in `text` that have a well-known format.
@@ -49,9 +59,28 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = Finding> {
         let (index, found) =
             groups.iter().skip(1).enumerate().find_map(|(i, group)| Some((i, group?)))?;
         let (kind, secret) = (FORMATS[index].0, found.as_bytes());
+        let content = if kind == PRIVATE_KEY { &key_body(&text[found.start()..]) } else { secret };
         (!is_placeholder(secret))
-            .then(|| Finding { kind, fingerprint: digest(secret)[..12].to_owned() })
+            .then(|| Finding { kind, fingerprint: digest(content)[..12].to_owned() })
     })
+}
+
+/// Whether a line could be the first of a private key, or one of its body.
+pub fn may_be_in_private_key(line: &[u8]) -> bool {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?-u)PRIVATE KEY|^[\s"'#]*[A-Za-z0-9+/]{60,80}=*(\\n)?[\s"',+\\]*$"#)
+            .expect("valid")
+    });
+    LINE.is_match(line)
+}
+
+/// The base64 of the private key that `text` begins with, however it is wrapped or quoted.
+fn key_body(text: &[u8]) -> Vec<u8> {
+    let text = &text[..text.len().min(MAX_PRIVATE_KEY_BYTES)];
+    let block = &text[..text.find("-----END").unwrap_or(text.len())];
+    let mut body = block.replace("\\n", "").replace("\\r", "");
+    body.retain(|byte| byte.is_ascii_alphanumeric() || *byte == b'/');
+    body
 }
 
 fn is_placeholder(secret: &[u8]) -> bool {
@@ -128,6 +157,20 @@ mod tests {
             ["GitHub token"]
         );
         assert_eq!(kinds(&["-----BEGIN RSA ", "PRIVATE KEY-----\r"].concat()), ["private key"]);
+    }
+
+    #[test]
+    fn a_private_key_is_named_by_its_body_in_whatever_form() {
+        let key = |body: &str, gap: &str| {
+            let lines = ["-----BEGIN EC PRIVATE", &body.repeat(8), "-----END EC PRIVATE"];
+            let text = format!("{} KEY-----{gap}{}{gap}{} KEY-----", lines[0], lines[1], lines[2]);
+            find(text.as_bytes()).next().unwrap().fingerprint
+        };
+        assert_ne!(key("MHcCAQEE", "\n"), key("MHcCAQEF", "\n"));
+        assert_eq!(
+            [key("MHcCAQEE", "\r\n  "), key("MHcCAQEE", "\\n")],
+            [(); 2].map(|()| key("MHcCAQEE", "\n"))
+        );
     }
 
     #[test]

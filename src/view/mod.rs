@@ -18,7 +18,7 @@ pub use line::{Line, Tone};
 pub use patch::{patch_line, print_patch};
 pub use progress::{check_result, describe, findings, last_verdict};
 pub use queue::{queue_news, task_trail};
-pub use report::report;
+pub use report::{is_report, report};
 pub use stdout::{if_anyone_reads, is_reader_gone, print, print_bytes, print_json, print_table};
 pub use summary::{diff_stat, money, summarize};
 pub use terminal::Terminal;

@@ -8,6 +8,7 @@ use bstr::{BString, ByteSlice};
 use super::branches::Merge;
 use super::git::fields;
 use super::scratch::Scratch;
+use super::swap::Swap;
 use super::{Change, FileStat, Repository, Store};
 use crate::guest::archive::as_path;
 use crate::journal::Oid;
@@ -23,6 +24,7 @@ pub fn apply(
     origin: &Origin,
     result: &Oid,
 ) -> Result<Vec<FileStat>> {
+    let swap = Swap::begin(&repository.top).map_err(not_applied)?;
     let scratch = Scratch::new(repository, store)?;
     let git = &scratch.git;
     let touched: HashSet<BString> =
@@ -59,16 +61,27 @@ pub fn apply(
     if !in_the_way.is_empty() {
         bail!(conflict("the result would overwrite your ignored or untracked", &in_the_way));
     }
-    git.run(&[
-        "read-tree",
-        "-m",
-        "-u",
-        "--no-recurse-submodules",
-        "--no-sparse-checkout",
-        ours.as_str(),
-        merged.as_str(),
-    ])?;
-    git.file_stats(&ours, &merged)
+    let (written, removed): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|change| change.after.is_some());
+    scratch.write_files(&merged, &written, &swap.new_files()).map_err(not_applied)?;
+    let (stats, edited) = (git.file_stats(&ours, &merged)?, scratch.edited_since(&changes)?);
+    if !edited.is_empty() {
+        bail!(conflict("you have just changed", &edited));
+    }
+    let [removed, written] = [removed, written]
+        .map(|changes| changes.into_iter().map(|change| as_path(&change.path)).collect::<Vec<_>>());
+    swap.commit(&removed, &written).map_err(not_applied)?;
+    Ok(stats)
+}
+
+fn not_applied(error: anyhow::Error) -> anyhow::Error {
+    match Problem::of(&error) {
+        Some(_) => error,
+        None => error.context(Problem::environment(
+            "nothing was applied",
+            "check that you can write to the checkout, and apply again",
+        )),
+    }
 }
 
 /// Git would overwrite ignored files without a word.

@@ -1,19 +1,21 @@
 //! The user's repository, seen through an index and an object folder that are thrown away.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::BString;
 use tempfile::TempDir;
 
 use super::git::{Git, fields, join_fields, quote};
-use super::{Repository, Store};
+use super::{Change, Repository, Store};
 use crate::journal::Oid;
 
 /// Reads the repository's and the store's objects, and writes to neither.
 pub struct Scratch {
     pub git: Git,
+    top: PathBuf,
     folder: TempDir,
 }
 
@@ -34,7 +36,7 @@ impl Scratch {
             .with("GIT_INDEX_FILE", index)
             .with("GIT_OBJECT_DIRECTORY", objects)
             .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternates.join(":"));
-        Ok(Self { git, folder })
+        Ok(Self { git, top: repository.top.clone(), folder })
     }
 
     /// The tree of the tracked files as they are on disk, and of the untracked ones that `take` accepts.
@@ -56,6 +58,25 @@ impl Scratch {
             )?;
         }
         self.git.oid(&["write-tree"])
+    }
+
+    /// Writes some files of a tree to a folder, as a checkout would have them.
+    pub fn write_files(&self, tree: &Oid, files: &[&Change], folder: &Path) -> Result<()> {
+        let git = self.git.clone().with("GIT_INDEX_FILE", self.folder.path().join("files-index"));
+        git.run(&["-c", "core.sparseCheckout=false", "read-tree", tree.as_str()])?;
+        // Git runs in the checkout's top, whose path need not be UTF-8.
+        let folder = folder.strip_prefix(&self.top)?.display();
+        let paths = join_fields(files.iter().map(|file| &file.path));
+        git.feed(&["checkout-index", &format!("--prefix={folder}/"), "-z", "--stdin"], &paths)
+            .map(drop)
+    }
+
+    /// Those of these files that have changed on disk since `checkout_tree`.
+    pub fn edited_since(&self, files: &[Change]) -> Result<Vec<String>> {
+        let listing = self.git.run(&["ls-files", "-z", "--modified"])?;
+        let edited: HashSet<&[u8]> = fields(&listing).collect();
+        let files = files.iter().filter(|file| edited.contains(&file.path[..]));
+        Ok(files.map(|file| file.path.to_string()).collect())
     }
 
     /// The tree of everything in a folder, ignored or not.

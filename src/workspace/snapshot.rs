@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
 
 use super::git::{Git, join_fields, quote};
+use super::leaks::{NewSecrets, newest_with_key};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
 use super::{Blob, Change, Includes, Repository, Store};
@@ -81,6 +82,18 @@ impl Snapshot<'_> {
         } else {
             HISTORY
         };
+        let depth = match newest_with_key(git, &commit, depth, self.keys)? {
+            None => depth,
+            Some((0, _)) => bail!(Problem::input(
+                "your key is in the starting commit's message, where the agent could read it",
+                "replace the key, and keep the new one out of the repository"
+            )),
+            Some((newer, id)) => {
+                let reason = "it holds your key, which you should replace".to_owned();
+                left_out.insert(format!("the history up to {id}").into(), reason);
+                newer
+            }
+        };
         copy_history(git, &commit, depth, store)?;
         let files = store.listing(&commit)?;
         let submodules =
@@ -100,6 +113,7 @@ impl Snapshot<'_> {
             dressed: Overlay::dress_start(self.repository, store, &commit, &files)?,
             submodules: submodules.map(|file| file.path.to_string()).collect(),
             head,
+            branch: self.repository.current_branch()?,
             commit,
             tree,
             author,
@@ -185,16 +199,18 @@ impl Snapshot<'_> {
         }
         let allowed = PathSet::new(&self.policy.guards.allow_secrets)?;
         let is_allowed = |path: &str| allowed.matching(Path::new(path)).is_some();
-        let mut suspect = HashSet::new();
+        let (mut suspect, mut new_secrets) = (HashSet::new(), NewSecrets::default());
         git.patch_lines(head, tree, |line| {
-            let has_secret =
-                || secrets::find(line.text).any(|found| !is_allowed(&found.fingerprint));
-            if line.added
-                && (self.keys.appear_in(line.text) || has_secret() && !is_allowed(line.path))
-            {
+            new_secrets.see(&line);
+            if line.added && self.keys.appear_in(line.text) {
                 suspect.insert(line.path.to_owned());
             }
         })?;
+        for (path, secret) in new_secrets.finish(git, head, tree)? {
+            if !is_allowed(&secret.fingerprint) && !is_allowed(&path) {
+                suspect.insert(path);
+            }
+        }
         changes.retain(|change| {
             let path = change.path.to_str_lossy();
             suspect.contains(&*path)

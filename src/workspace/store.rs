@@ -8,10 +8,11 @@ use bstr::{BString, ByteSlice};
 use tempfile::TempDir;
 
 use super::git::{Git, fields, first_line, quote};
-use super::{Blob, Change, FileStat, PatchLine, Repository, memo};
+use super::{Blob, Change, FileStat, NewSecrets, PatchLine, Repository, memo};
 use crate::guest::archive::{Entry, Mode};
 use crate::journal::event::Author;
 use crate::journal::{Oid, RunFolder};
+use crate::text::secrets::Finding;
 
 /// Knows nothing of the user's git settings, so no filter, driver or hook of theirs ever sees
 /// what an agent wrote.
@@ -162,6 +163,16 @@ impl Store {
 
     pub fn patch_lines(&self, from: &Oid, to: &Oid, visit: impl FnMut(PatchLine)) -> Result<()> {
         self.git.patch_lines(from, to, visit)
+    }
+
+    /// `seen` has seen the lines of the patch between these two.
+    pub fn new_secrets(
+        &self,
+        seen: NewSecrets,
+        from: &Oid,
+        to: &Oid,
+    ) -> Result<Vec<(String, Finding)>> {
+        seen.finish(&self.git, from, to)
     }
 
     /// A patch that `git apply` takes.

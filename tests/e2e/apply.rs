@@ -69,6 +69,44 @@ fn partial_takes_only_the_passing_iterations_of_an_unfinished_run() {
 }
 
 #[test]
+fn a_file_that_cannot_be_written_whole_leaves_every_file_as_it_was() {
+    let project = Project::new();
+    let lines = "line\n".repeat(10);
+    project.commit(&[("a.txt", &lines), ("gone.txt", "x"), ("z.txt", &lines)]);
+    let agent = format!("echo new >>a.txt; rm gone.txt; yes | head -c 1M >>z.txt; {DONE}");
+    project.agent(&agent, &[]).exits(0);
+    project.sh("sed -i '1s/line/mine/' a.txt z.txt");
+    let before = project.files();
+
+    // As on a full disk, a write fails halfway through a file.
+    let limited =
+        format!("trap '' XFSZ; ulimit -f 400; exec '{}' apply", env!("CARGO_BIN_EXE_ralphbox"));
+    let ran = crate::support::Running::start(project.command("sh").args(["-c", &limited])).finish();
+    ran.exits(1).says("nothing was applied");
+    assert!(project.files() == before);
+
+    project.ralphbox(&["apply"]).exits(0);
+    assert_eq!(project.git("status --porcelain --ignored"), " M a.txt\n D gone.txt\n M z.txt");
+    assert_eq!(project.read("a.txt"), lines.replacen("line", "mine", 1) + "new\n");
+}
+
+#[test]
+fn a_report_or_a_record_replaces_only_an_earlier_one() {
+    let project = Project::new();
+    project.agent(DONE, &[]).exits(0);
+    project.sh("ln -s PROMPT.md link; ln -s nowhere dangling");
+    for (command, other) in [("report", "export"), ("export", "report")] {
+        project.ralphbox(&[command, "-o", command]).exits(0);
+        project.ralphbox(&[command, "-o", command]).exits(0);
+        let before = project.files();
+        for file in [command, "PROMPT.md", "link", "dangling"] {
+            project.ralphbox(&[other, "-o", file]).refuses(2, "exists, and is not a");
+        }
+        assert!(project.files() == before);
+    }
+}
+
+#[test]
 fn the_apply_flag_applies_at_the_end() {
     let project = Project::new();
     project.agent(&format!("echo two >a.txt; {DONE}"), &["--apply"]).exits(0);

@@ -209,3 +209,27 @@ fn an_untrusted_task_is_cleaned_marked_and_scanned() {
     project.agent(DONE, &["--prompt", task]).exits(0).never_says("injection");
     assert!(project.log("1-prompt.md").starts_with(task));
 }
+
+#[test]
+fn allowing_one_private_key_allows_no_other() {
+    let key = |body: &str| {
+        format!(
+            "-----BEGIN EC {0}-----\n{1}\n-----END EC {0}-----\n",
+            "PRIVATE KEY",
+            body.repeat(8)
+        )
+    };
+    let project = Project::new();
+    project.commit(&[("test.pem", &key("MHcCAQEA"))]);
+    let replace = format!("sed -i s/MHcCAQEA/MHcCAQEB/g test.pem; {DONE}");
+    project.agent(&replace, &["--max-iterations", "1"]).exits(3);
+    let reason = project.events("judged")[0]["refusals"][0]["reason"].clone();
+    let allow = [
+        "--max-iterations",
+        "1",
+        "--allow-secret",
+        reason.as_str().unwrap().rsplit(' ').next().unwrap(),
+    ];
+    project.agent(&replace, &allow).exits(0);
+    project.agent(&replace.replace("QEB", "QEC"), &allow).exits(3).says("it gains a secret");
+}

@@ -197,3 +197,25 @@ fn p4_a_host_variable_gets_inside_and_is_never_recorded() {
             .all(|bytes| !String::from_utf8_lossy(bytes).contains(value))
     );
 }
+
+#[test]
+fn p4_the_history_stops_short_of_a_commit_that_holds_the_key() {
+    let project = Project::new();
+    project.commit(&[("config", KEY)]);
+    project.commit(&[("config", "from the environment")]);
+    project.commit(&[("a.txt", "two")]);
+    // Output is redacted, so the agent counts what it finds.
+    let agent = format!(
+        "echo commits $(git rev-list --count HEAD); echo keys $(git cat-file --batch-all-objects --batch | grep -c made-up); touch new; {DONE}"
+    );
+    project
+        .agent(&agent, &[])
+        .exits(0)
+        .says("│ commits 2")
+        .says("│ keys 0")
+        .says("it holds your key");
+    assert_eq!(project.git(&format!("rev-list --count ralphbox/{}", project.run_id())), "5");
+
+    project.git(&format!("commit -q --allow-empty -m 'Use {KEY}'"));
+    project.agent(DONE, &[]).refuses(2, "the starting commit's message");
+}

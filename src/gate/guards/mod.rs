@@ -4,7 +4,6 @@ mod definers;
 mod method;
 mod tests_kept;
 
-use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -22,8 +21,8 @@ use crate::guest::archive::{Mode, as_path};
 use crate::journal::Oid;
 use crate::journal::event::{Flag, Guard, Refusal, Start};
 use crate::journal::purpose::Check;
-use crate::text::secrets;
-use crate::workspace::{Change, FileStat, Material, Mirror, Store, path};
+use crate::text::secrets::{self, Finding};
+use crate::workspace::{Change, FileStat, Material, Mirror, NewSecrets, Store, path};
 
 /// Of each guard. Protected paths are all put back, however many are named.
 const MAX_FINDINGS: usize = 20;
@@ -220,31 +219,22 @@ impl Guards {
     }
 
     fn guard_lines(&self, tip: &Oid, candidate: &Oid, review: &mut Review) -> Result<()> {
-        let (mut watch, mut added, mut removed) =
-            (TestWatch::default(), BTreeSet::new(), BTreeSet::new());
+        let (mut watch, mut new_secrets) = (TestWatch::default(), NewSecrets::default());
         let is_allowed = |name: &str| self.allow_secrets.matching(Path::new(name)).is_some();
         self.store.patch_lines(tip, candidate, |line| {
             watch.see_line(&line);
             if line.added && self.keys.appear_in(line.text) {
                 review.refuse(Guard::Secret, line.path, "it gains your own credential".into());
             }
-            for secret in secrets::find(line.text)
-                .filter(|secret| !is_allowed(&secret.fingerprint) && !is_allowed(line.path))
-            {
-                if line.added { &mut added } else { &mut removed }.insert((
-                    line.path.to_owned(),
-                    secret.kind,
-                    secret.fingerprint,
-                ));
-            }
+            new_secrets.see(&line);
         })?;
-        // A secret whose line was only edited or moved within its file is not new.
-        for (path, kind, fingerprint) in added.difference(&removed) {
-            review.refuse(
-                Guard::Secret,
-                path,
-                format!("it gains a secret: {kind}, fingerprint {fingerprint}"),
-            );
+        for (path, Finding { kind, fingerprint }) in
+            self.store.new_secrets(new_secrets, tip, candidate)?
+        {
+            if !is_allowed(&fingerprint) && !is_allowed(&path) {
+                let reason = format!("it gains a secret: {kind}, fingerprint {fingerprint}");
+                review.refuse(Guard::Secret, &path, reason);
+            }
         }
         for (path, what) in watch.finish(&review.files) {
             if self.rules.weakened_tests == Severity::Refuse && !self.is_unprotected(&path) {

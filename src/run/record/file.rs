@@ -33,18 +33,16 @@ fn is_part(name: &str) -> bool {
 }
 
 impl Recording {
-    /// Returns the file's size. It appears whole or not at all, and only its owner can read it.
-    pub fn export(&self, path: &Path) -> Result<u64> {
-        let unwritable = || {
-            Problem::input(
-                format!("cannot write {}", path.display()),
-                "give -o a file in a folder that you can write",
-            )
-        };
-        let draft = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))
-            .with_context(unwritable)?;
+    /// Whether a file begins as every record does. A tar archive begins with its first entry's name.
+    pub fn is_record(file: std::fs::File) -> bool {
+        let mut name = [0; VERSION_ENTRY.len()];
+        GzDecoder::new(BufReader::new(file)).read_exact(&mut name).is_ok()
+            && name == VERSION_ENTRY.as_bytes()
+    }
+
+    pub fn export(&self, to: &std::fs::File) -> Result<()> {
         let mut archive =
-            tar::Builder::new(GzEncoder::new(BufWriter::new(draft.as_file()), Compression::new(3)));
+            tar::Builder::new(GzEncoder::new(BufWriter::new(to), Compression::new(3)));
         let version = format!("{VERSION}\n");
         append(&mut archive, VERSION_ENTRY, version.len() as u64, version.as_bytes())?;
         for folder in ["", "logs/", "exchanges/", "store.git/"] {
@@ -64,9 +62,7 @@ impl Recording {
         self.store().write_pack(&[vec![start], now.trappings(), now.work()].concat(), &mut pack)?;
         pack.rewind()?;
         append(&mut archive, PACK, pack.metadata()?.len(), pack)?;
-        archive.into_inner()?.finish()?.flush()?;
-        let file = draft.persist(path).map_err(|error| error.error).with_context(unwritable)?;
-        Ok(file.metadata()?.len())
+        Ok(archive.into_inner()?.finish()?.flush()?)
     }
 
     pub fn unpack(path: &Path) -> Result<Self> {

@@ -169,6 +169,17 @@ fn facts(state: &RunState, began: &str) -> Value {
     })
 }
 
+/// Whether a file begins as every report does.
+pub fn is_report(file: std::fs::File) -> bool {
+    use std::io::Read;
+
+    use bstr::ByteSlice;
+    let mut head = Vec::new();
+    let marks = ["<!doctype html>", "default-src 'none'; style-src 'sha256-", "form-action 'none'"];
+    file.take(4 << 10).read_to_end(&mut head).is_ok()
+        && marks.iter().all(|mark| head.contains_str(mark))
+}
+
 struct Run<'a> {
     folder: &'a RunFolder,
     state: &'a RunState,

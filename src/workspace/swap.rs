@@ -1,0 +1,198 @@
+//! Changes several of the user's files together: all of them, or none.
+//!
+//! The new files are first written to a folder inside the checkout. After that there are only
+//! renames, which need no disk space and can be undone.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::problem::Problem;
+
+const FOLDER: &str = ".ralphbox-apply";
+
+/// Removes its folder when it is dropped, unless that holds the only copy of a file.
+pub struct Swap {
+    top: PathBuf,
+    folder: PathBuf,
+    /// Each rename so far, from and to.
+    done: Vec<(PathBuf, PathBuf)>,
+    /// The folders that it has made in the checkout.
+    made: Vec<PathBuf>,
+    /// Keeps a second `apply` out of this checkout.
+    _lock: std::fs::File,
+}
+
+impl Swap {
+    /// Also tidies up after a process that was killed halfway.
+    pub fn begin(top: &Path) -> Result<Self> {
+        let lock = std::fs::File::open(top)?;
+        // Some network file systems cannot lock a folder.
+        let _ = lock.lock();
+        let folder = top.join(FOLDER);
+        if folder.symlink_metadata().is_ok_and(|data| data.is_dir()) {
+            restore_missing(top, &folder)?;
+            fs_err::remove_dir_all(&folder)?;
+        }
+        fs_err::create_dir(&folder)?;
+        let swap =
+            Self { top: top.to_owned(), folder, done: Vec::new(), made: Vec::new(), _lock: lock };
+        fs_err::write(swap.folder.join(".gitignore"), "*\n")?;
+        Ok(swap)
+    }
+
+    /// Where the new files are to be written, each under its path from the top.
+    pub fn new_files(&self) -> PathBuf {
+        self.folder.join("new")
+    }
+
+    /// Removes some paths, and moves the new files to the others.
+    pub fn commit(mut self, removed: &[&Path], written: &[&Path]) -> Result<()> {
+        if let Err(error) = self.rename_all(removed, written) {
+            self.undo().with_context(|| {
+                let message = format!("some files are applied and some are not, after: {error}");
+                Problem::environment(
+                    message,
+                    format!("your versions are in {}", self.folder.display()),
+                )
+            })?;
+            return Err(error.into());
+        }
+        self.done.clear();
+        for path in removed {
+            let parents = path.ancestors().skip(1).filter(|parent| *parent != Path::new(""));
+            let _ = parents.map(|parent| self.top.join(parent)).try_for_each(std::fs::remove_dir);
+        }
+        Ok(())
+    }
+
+    fn rename_all(&mut self, removed: &[&Path], written: &[&Path]) -> io::Result<()> {
+        for path in written {
+            let new = self.new_files().join(path);
+            // After a power cut, an empty file must not stand where the user's edits were.
+            if self.top.join(path).is_file() && !new.is_symlink() {
+                fs_err::File::open(new)?.sync_all()?;
+            }
+        }
+        for (number, path) in removed.iter().enumerate() {
+            self.set_aside(path, self.folder.join(format!("removed-{number}")))?;
+        }
+        for path in written {
+            self.set_aside(path, self.folder.join("old").join(path))?;
+            let target = self.top.join(path);
+            let missing = target.ancestors().skip(1).take_while(|parent| !parent.exists());
+            for parent in missing.collect::<Vec<_>>().into_iter().rev() {
+                fs_err::create_dir(parent)?;
+                self.made.push(parent.to_owned());
+            }
+            self.rename(self.new_files().join(path), target)?;
+        }
+        Ok(())
+    }
+
+    fn set_aside(&mut self, path: &Path, to: PathBuf) -> io::Result<()> {
+        let from = self.top.join(path);
+        if from.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        fs_err::create_dir_all(to.parent().unwrap_or(&to))?;
+        self.rename(from, to)
+    }
+
+    fn rename(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+        fs_err::rename(&from, &to)?;
+        self.done.push((from, to));
+        Ok(())
+    }
+
+    fn undo(&mut self) -> io::Result<()> {
+        while let Some((from, to)) = self.done.last() {
+            // A folder that was made may stand where a removed file goes back.
+            self.made
+                .iter()
+                .rev()
+                .filter(|made| made.starts_with(from))
+                .try_for_each(fs_err::remove_dir)?;
+            self.made.retain(|made| !made.starts_with(from));
+            fs_err::rename(to, from)?;
+            self.done.pop();
+        }
+        self.made.iter().rev().try_for_each(fs_err::remove_dir)
+    }
+}
+
+impl Drop for Swap {
+    fn drop(&mut self) {
+        if self.done.is_empty() {
+            let _ = std::fs::remove_dir_all(&self.folder);
+        }
+    }
+}
+
+/// Puts back a file that was set aside and whose new version never arrived.
+fn restore_missing(top: &Path, folder: &Path) -> Result<()> {
+    let old = folder.join("old");
+    for entry in ignore::WalkBuilder::new(&old).standard_filters(false).build().flatten() {
+        let path = entry.path().strip_prefix(&old)?;
+        let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
+        let is_waiting = folder.join("new").join(path).symlink_metadata().is_ok();
+        if is_file && is_waiting && top.join(path).symlink_metadata().is_err() {
+            fs_err::rename(entry.path(), top.join(path))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    const BEFORE: [&str; 4] = ["edited", "gone/file", "was-file", "was-folder/file"];
+    const REMOVED: [&str; 3] = ["gone/file", "was-file", "was-folder/file"];
+    const WRITTEN: [&str; 4] = ["edited", "new/deep/file", "was-file/file", "was-folder"];
+
+    fn write(folder: &Path, paths: &[&str], text: &str) {
+        for path in paths.iter().map(|path| folder.join(path)) {
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+    }
+
+    /// Folders have no text.
+    fn contents(top: &Path) -> BTreeMap<PathBuf, Option<String>> {
+        let entries = ignore::WalkBuilder::new(top).standard_filters(false).build().flatten();
+        let read = |path: &Path| {
+            (path.strip_prefix(top).unwrap().to_owned(), std::fs::read_to_string(path).ok())
+        };
+        entries.map(|entry| read(entry.path())).collect()
+    }
+
+    #[test]
+    fn a_failure_at_any_file_leaves_the_checkout_as_it_was() {
+        let [top, expected] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        write(top.path(), &BEFORE, "old");
+        write(expected.path(), &WRITTEN, "new");
+        let before = contents(top.path());
+        for ready in 0..=WRITTEN.len() {
+            assert_eq!(contents(top.path()), before);
+            let swap = Swap::begin(top.path()).unwrap();
+            write(&swap.new_files(), &WRITTEN[..ready], "new");
+            let result = swap.commit(&REMOVED.map(Path::new), &WRITTEN.map(Path::new));
+            assert_eq!(result.is_ok(), ready == WRITTEN.len());
+        }
+        assert_eq!(contents(top.path()), contents(expected.path()));
+    }
+
+    #[test]
+    fn a_file_that_a_killed_process_had_set_aside_comes_back() {
+        let top = tempfile::tempdir().unwrap();
+        write(&top.path().join(FOLDER).join("old"), &["edited"], "mine");
+        write(&top.path().join(FOLDER).join("new"), &["edited"], "merged");
+        drop(Swap::begin(top.path()).unwrap());
+        let mine = [("".into(), None), ("edited".into(), Some("mine".into()))];
+        assert_eq!(contents(top.path()), mine.into());
+    }
+}
