@@ -208,3 +208,35 @@ fn a_server_that_has_never_answered_is_an_error_and_not_a_night_of_waiting() {
         0.0
     );
 }
+
+#[test]
+fn a_web_page_in_place_of_a_reply_is_free_and_is_asked_for_again() {
+    let page = json!({"raw": "<html>Sign in</html>", "headers": {"content-type": "text/html"}});
+    let (project, agent) = (Project::new(), format!("{ASK} && {DONE}"));
+    let result =
+        metered(&project, &agent, &Model::start(json!([page, {"text": "x"}])), &[]).exits(0).json();
+    assert_eq!((cost(&result), &result["iterations"]), (REPLY_USD, &json!(1)));
+    metered(&project, &agent, &Model::start(json!([page])), &[])
+        .exits(1)
+        .says("a web page came")
+        .says("--model-url");
+}
+
+#[test]
+fn a_refusal_inside_a_stream_is_free_and_is_waited_for() {
+    let error = json!({"code": "rate_limit_exceeded", "message": "Limit reached. Please try again in 1.5s. See the docs."});
+    let events = [
+        json!({"type": "response.created", "response": {"status": "in_progress", "usage": null}}),
+        json!({"type": "response.failed", "response": {"status": "failed", "usage": null, "error": error}}),
+    ];
+    let raw: String = events.iter().map(|event| format!("data: {event}\n\n")).collect();
+    let refusal = json!({"raw": raw, "headers": {"content-type": "text/event-stream"}});
+    let (project, model) = (Project::new(), Model::start(json!([refusal, refusal, {"text": TAG}])));
+    project.real_agent("codex", &model, &["--no-check", "--max-iterations", "1"]).exits(0);
+    let is_free = |reply: &Value| reply["charge"]["cost_usd"] == 0.0;
+    assert_eq!(
+        project.events("model_replied").iter().map(is_free).collect::<Vec<_>>(),
+        [true, true, false]
+    );
+    assert_eq!(project.events("waiting")[0]["wait_ms"], 1500);
+}

@@ -104,6 +104,11 @@ impl Meter {
     pub fn waive(mut self, status: Option<StatusCode>) {
         (self.rates, self.status) = (None, status);
     }
+
+    /// For one that it refused inside a reply.
+    pub fn make_free(&mut self) {
+        self.rates = None;
+    }
 }
 
 impl Drop for Meter {

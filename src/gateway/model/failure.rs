@@ -31,8 +31,16 @@ const MIN_WAIT: Duration = Duration::from_millis(250);
 pub enum Failure {
     BadKey(String),
     NoCredit(String),
-    Busy { reason: String, retry_after: Option<Duration> },
-    Unreachable { never_sent: bool, error: anyhow::Error },
+    /// The account's plan allows no request at all for this model.
+    NoQuota(String),
+    Busy {
+        reason: String,
+        retry_after: Option<Duration>,
+    },
+    Unreachable {
+        never_sent: bool,
+        error: anyhow::Error,
+    },
 }
 
 impl Failure {
@@ -62,6 +70,7 @@ impl Failure {
             // No key or wait mends these, but the agent may try another model or a shorter request.
             403 if codes.contains(&"model_not_found") => None,
             429 if message.starts_with("Request too large") => None,
+            429 if has_no_quota(message) => Some(Self::NoQuota(detail)),
             401 | 403 => Some(Self::BadKey(detail)),
             400 if codes.contains(&"API_KEY_INVALID") => Some(Self::BadKey(detail)),
             code @ (408 | 429 | 500 | 502..) => {
@@ -84,6 +93,18 @@ impl Failure {
             _ => None,
         }
     }
+}
+
+/// Google gives a quota of zero the form of a rate limit, with a wait.
+fn has_no_quota(message: &str) -> bool {
+    let is_zero = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
+    message.split("limit: 0").skip(1).any(is_zero)
+}
+
+/// The wait that an error's message names, as in "Please try again in 11.054s."
+pub fn wait_named_in(error: &Value) -> Option<Duration> {
+    let (_, rest) = error["message"].as_str()?.split_once("try again in ")?;
+    humantime::parse_duration(rest.split(' ').next()?.trim_end_matches('.')).ok()
 }
 
 /// Whether an error in the middle of a reply is the provider's own trouble. Google's has a status
@@ -173,6 +194,13 @@ mod tests {
         ] {
             assert!(matches!(read(status, &[], error), Some(Failure::NoCredit(_))));
         }
+    }
+
+    #[test]
+    fn a_quota_of_zero_is_final() {
+        let quota = |limit| json!({"message": format!("Quota exceeded for metric: a, limit: {limit}, model: b")});
+        assert!(matches!(read(429, &[], quota(0)), Some(Failure::NoQuota(_))));
+        assert!(matches!(read(429, &[], quota(50)), Some(Failure::Busy { .. })));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -31,6 +32,8 @@ struct Relay {
     meter: Meter,
     take: Take,
     concluded: bool,
+    /// How long to hold back a refusal, so that the agent does not ask again too soon.
+    pause: Option<Duration>,
 }
 
 pub async fn relay(
@@ -44,7 +47,7 @@ pub async fn relay(
     let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is_stream = kind.starts_with("text/event-stream");
     take.open_reply(reply.status(), kind);
-    let mut relay = Relay { door, route, meter, take, concluded: false };
+    let mut relay = Relay { door, route, meter, take, concluded: false, pause: None };
     let body = if is_stream {
         relay.stream(reply)
     } else {
@@ -86,6 +89,9 @@ impl Relay {
                 {
                     event.data = Some(value.to_string());
                 }
+                if let Some(pause) = relay.pause.take() {
+                    relay.door.hold("the provider refused inside its reply".into(), pause).await?;
+                }
                 let frame = Frame::data(relay.hand_over(&sse::encode(&event)));
                 anyhow::Ok(Some((frame, (relay, events))))
             });
@@ -112,6 +118,13 @@ impl Relay {
             .filter(|error| error.is_object())
             .or((event["type"] == "error").then_some(&*event));
         if let Some(error) = error {
+            if self.meter.tally.is_empty() {
+                self.meter.make_free();
+                if failure::is_passing(error) && !self.concluded {
+                    let backoff = self.door.backoff();
+                    self.pause = Some(failure::wait_named_in(error).unwrap_or(backoff));
+                }
+            }
             if let Some(failure) = Failure::of_error(StatusCode::OK, &HeaderMap::new(), error) {
                 self.door.give_up(self.door.assess(failure));
             }

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bytes::Bytes;
+use hyper::header::CONTENT_TYPE;
 use hyper::{HeaderMap, Method};
 use url::Url;
 
@@ -39,6 +40,12 @@ impl ModelDoor {
             (*request.headers_mut(), *request.body_mut()) =
                 (headers.clone(), Some(bytes.clone().into()));
             let failure = match self.board.upstream.send(request, Addresses::Any).await {
+                // A captive portal or a company's proxy has answered in the provider's place.
+                Ok(reply) if reply.status().is_success() && is_web_page(reply.headers()) => {
+                    meter.waive(None);
+                    let error = anyhow!("a web page came in place of a reply");
+                    Failure::Unreachable { never_sent: true, error }
+                }
                 Ok(reply) if reply.status().is_success() => {
                     meter.status = Some(reply.status());
                     return Ok(Ok((reply, meter)));
@@ -79,6 +86,15 @@ impl ModelDoor {
         }
     }
 
+    /// Waits, or leaves a longer wait to the loop.
+    pub(super) async fn hold(&self, reason: String, duration: Duration) -> Result<()> {
+        if duration <= self.patience && self.journal.may_wait(duration) {
+            return self.journal.wait(reason, duration).await;
+        }
+        self.give_up(Trouble::Wait { reason, duration });
+        Ok(())
+    }
+
     pub(super) fn assess(&self, failure: Failure) -> Trouble {
         let Account { url, variable, .. } = &self.account;
         let fatal = |reason: String, hint: &str| {
@@ -92,6 +108,10 @@ impl ModelDoor {
             Failure::NoCredit(detail) => fatal(
                 format!("the account behind {variable} cannot pay ({detail})"),
                 "add credit or raise the spending limit with the provider",
+            ),
+            Failure::NoQuota(detail) => fatal(
+                format!("the account behind {variable} has no quota for this model ({detail})"),
+                "turn on billing with the provider, or resume with another --model",
             ),
             Failure::Unreachable { error, .. }
                 if is_untrusted_certificate(&error) && !self.was_reached() =>
@@ -126,4 +146,8 @@ impl ModelDoor {
         let failures = self.failures_in_a_row.fetch_add(1, Ordering::Relaxed);
         Duration::from_secs(1 << failures.min(6)).mul_f64(0.75 + fastrand::f64() / 4.0)
     }
+}
+
+fn is_web_page(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"))
 }

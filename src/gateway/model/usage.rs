@@ -181,6 +181,11 @@ impl Tally {
         self.complete |= complete;
     }
 
+    /// Whether the reply has neither said nor counted anything.
+    pub fn is_empty(&self) -> bool {
+        self.reported.is_none() && self.written_bytes == 0
+    }
+
     /// A reply that was cut off is billed for what the model had written, so it is estimated.
     pub fn total(&self, demand: &Demand, elapsed: Duration) -> Usage {
         let mut usage = self.reported.unwrap_or(Usage { output: 0, ..demand.if_lost() });

@@ -23,6 +23,7 @@ impl Model {
     /// - `text`, and `tool` with `input`: what the model says and calls
     /// - `calls`, each with `name` and `input`: several calls at once, in the Anthropic format
     /// - `status`, `headers` and `error`: an error reply
+    /// - `raw`, with `headers`: a body that is sent as it is, with status 200
     /// - `resets_in_s`: when a subscription's limit ends, counted from the reply
     /// - `pause_ms`: a pause before the events that end the reply
     /// - `cut`: the connection drops in place of those events
@@ -96,6 +97,9 @@ fn reply(request: &Seen, step: &Value, number: usize) -> Response<Chunks> {
     if let Some(seconds) = step["resets_in_s"].as_u64() {
         let reset = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + seconds;
         response = response.header("anthropic-ratelimit-unified-reset", reset);
+    }
+    if let Some(body) = step["raw"].as_str() {
+        return response.body(whole(body.to_owned()).into_body()).unwrap();
     }
     if let Some(status) = step["status"].as_u64() {
         let body = json!({"type": "error", "error": step.get("error").unwrap_or(&json!({"message": "scripted"}))});
