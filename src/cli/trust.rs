@@ -10,7 +10,7 @@ use crate::view::{self, Line, Terminal, Tone};
 /// Show this repository's settings, and approve those that widen a run
 #[derive(clap::Args)]
 pub struct Args {
-    /// Do not ask, even on a terminal
+    /// Approve without asking, as a script must
     #[arg(short, long)]
     yes: bool,
 }
@@ -44,7 +44,14 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     }
     view::print(&lines)?;
 
-    if !args.yes && std::io::stdin().is_terminal() {
+    if !args.yes {
+        ensure!(
+            std::io::stdin().is_terminal(),
+            Problem::input(
+                "there is no terminal to ask on, so nothing is approved",
+                "add --yes to approve these settings"
+            )
+        );
         terminal.say(&[Line::new(Tone::Strong, "Approve these settings? [y/N]")]);
         let answer =
             std::io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase();

@@ -60,10 +60,18 @@ impl CachedSetup {
         use std::os::unix::fs::DirBuilderExt;
         let folder =
             root()?.join(format!("{}-{}-{:08x}", short(repository), &key[..16], fastrand::u32(..)));
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let lock = File::open(&folder)?;
-        lock.lock_shared()?;
-        Ok(Self { folder, lock })
+        // Another process may prune it as unfinished before it is locked.
+        loop {
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let lock = match File::open(&folder) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            lock.lock_shared()?;
+            if folder.exists() {
+                return Ok(Self { folder, lock });
+            }
+        }
     }
 
     /// `None` if the step failed, or if another version of ralphbox wrote it.

@@ -1,5 +1,6 @@
 //! The agent's part of an iteration.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -15,8 +16,8 @@ use super::{task, untrusted, workflow};
 use crate::agent::Listener;
 use crate::config::policy::Phase;
 use crate::gateway::model::{ModelDoor, Trouble};
-use crate::journal::Event;
 use crate::journal::event::{ActivityKind, AgentEnd, End};
+use crate::journal::{Event, Oid};
 use crate::sandbox::Sandbox;
 use crate::supervisor::{Job, Pipe};
 use crate::text::{self, Tail};
@@ -216,6 +217,13 @@ impl Session {
             .map(|text| self.keys.redact_text(&text))
         {
             Some(text) if text == last => Ok(last),
+            Some(_) if self.is_another_branchs(file)? => {
+                let name = file.display();
+                let warning = format!(
+                    "the branch that is checked out has another {name}, so the run keeps its own"
+                );
+                self.journal.warn(warning).map(|()| last)
+            }
             Some(text) => {
                 self.journal.notice(format!(
                     "{} has changed, and the agent gets the new text",
@@ -232,6 +240,16 @@ impl Session {
                 ))
                 .map(|()| last),
         }
+    }
+
+    /// Whether the user has checked out a branch that has another version of this file committed.
+    fn is_another_branchs(&self, file: &Path) -> Result<bool> {
+        let (repository, origin) = (&self.repository, &self.start.origin);
+        let Ok(path) = file.strip_prefix(&repository.top) else { return Ok(false) };
+        let (branch, head) = (repository.current_branch()?, repository.head()?);
+        let committed = |commit: &Option<Oid>| repository.text_at(commit.as_ref()?, path);
+        let has_moved = branch != origin.branch || branch.is_none();
+        Ok(has_moved && committed(&head) != committed(&origin.head))
     }
 }
 

@@ -22,7 +22,7 @@ fn init_writes_what_it_detected_and_keeps_existing_files() {
         .replace_all(&project.read("ralphbox.toml"), "$1")
         .into_owned();
     project.write("ralphbox.toml", examples);
-    project.ralphbox(&["trust"]).exits(0).says("postgres:17");
+    project.ralphbox(&["trust", "--yes"]).exits(0).says("postgres:17");
     project.ralphbox(&["run", "--dry-run"]).exits(0);
     project.sh("rm PROMPT.md");
     project.ralphbox(&["init"]).exits(0);
@@ -143,7 +143,7 @@ fn a_projects_own_image_replaces_the_guess_once_it_is_trusted() {
         .ralphbox(&["run", "--dry-run"])
         .refuses(2, "devcontainer.json is not trusted, and sets base");
     project.ralphbox(&["run", "--dry-run", "--image", TOOLS]).exits(0);
-    project.ralphbox(&["trust"]).exits(0);
+    project.ralphbox(&["trust", "--yes"]).exits(0);
     project.ralphbox(&["run", "--dry-run"]).exits(0).says("base = \"ours:1\"");
 
     let mark = fastrand::u64(..).to_string();
@@ -165,7 +165,7 @@ fn a_projects_own_image_replaces_the_guess_once_it_is_trusted() {
         ])
     };
     run().refuses(2, "is not trusted");
-    project.ralphbox(&["trust"]).exits(0).says("COPY a.txt /built");
+    project.ralphbox(&["trust", "--yes"]).exits(0).says("COPY a.txt /built");
     run().exits(0).says("from the project's Dockerfile");
     run().exits(0).never_says("Building");
     let image = project.events("started")[0]["agents"][0]["image"].as_str().unwrap().to_owned();

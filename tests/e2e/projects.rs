@@ -255,7 +255,7 @@ fn with_redis(command: &str) -> Project {
     );
     project.write("ralphbox.toml", service);
     project.agent(DONE, &[]).refuses(2, "is not trusted, and sets services");
-    project.ralphbox(&["trust"]).exits(0);
+    project.ralphbox(&["trust", "--yes"]).exits(0);
     project
 }
 

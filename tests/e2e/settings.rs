@@ -135,7 +135,9 @@ fn a_repository_may_tighten_a_run_but_widens_it_only_once_trusted() {
         attempt(line)
             .refuses(2, &format!("is not trusted, and sets {}", line.split(' ').next().unwrap()));
     }
-    project.ralphbox(&["trust"]).exits(0).says("needs approval").says("example.com");
+    project.ralphbox(&["trust"]).says("needs approval").refuses(2, "nothing is approved");
+    project.ralphbox(&["run", "--dry-run"]).refuses(2, "is not trusted");
+    project.ralphbox(&["trust", "--yes"]).exits(0).says("needs approval").says("example.com");
     dry_run(&project, &[]).exits(0);
     project.write("loose.toml", "[network]\nallow = ['evil.test']");
     dry_run(&project, &[]).refuses(2, "is not trusted");

@@ -147,3 +147,19 @@ fn a_branch_name_that_is_taken_during_the_run_loses_nothing() {
     assert_eq!(project.git("show result:a.txt"), "one");
     assert_eq!(project.git(&format!("show {}:a.txt", result["branch"])), "two");
 }
+
+#[test]
+fn an_edit_of_the_prompt_steers_a_run_and_another_branchs_prompt_does_not() {
+    let project = Project::new();
+    project.git("switch -qc other");
+    project.commit(&[("PROMPT.md", "Do something else.\n")]);
+    project.git("switch -q main");
+    project.agent("touch $RALPHBOX_ITERATION", &["--max-iterations", "1"]).exits(3);
+    project.git("switch -q other");
+    project.ralphbox(&["resume", "--max-iterations", "2"]).exits(3).says("keeps its own");
+    project.git("switch -q main");
+    project.commit(&[("PROMPT.md", "Do the task well.\n")]);
+    project.ralphbox(&["resume", "--max-iterations", "3"]).exits(3);
+    assert!(project.log("2-prompt.md").starts_with("Do the task.\n"));
+    assert!(project.log("3-prompt.md").starts_with("Do the task well."));
+}

@@ -60,7 +60,7 @@ fn a_committed_settings_file_needs_trust_and_can_never_name_a_server() {
     team.once("clickup", &[]).refuses(2, "decides where a token is sent");
     team.project.commit(&[(".clawdup.env", settings)]);
     team.once("clickup", &[]).refuses(2, "is not trusted");
-    team.project.ralphbox(&["trust"]).exits(0).says("BRANCH_PREFIX");
+    team.project.ralphbox(&["trust", "--yes"]).exits(0).says("BRANCH_PREFIX");
     assert_eq!(team.preview("clickup", &[]), ["a1: work on bots/CU-a1-do-a1"]);
 }
 
