@@ -17,6 +17,19 @@ impl PathPattern {
         let escape = |c: char| r"\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
         Self(['/'].into_iter().chain(path.chars().flat_map(escape)).collect())
     }
+
+    /// If it names something inside the folder `from`, the same inside `to`.
+    pub fn moved(&self, from: &str, to: &str) -> Option<Self> {
+        Some(Self(format!("{}/{}", Self::literal(to), self.inside(from)?)))
+    }
+
+    /// The rest of it, if it names something inside this folder.
+    pub fn inside(&self, folder: &str) -> Option<&str> {
+        let (own, folder) = (self.0.trim_start_matches('/'), Self::literal(folder).0);
+        let (start, rest) = own.split_at_checked(folder.len() - 1)?;
+        let rest = rest.strip_prefix('/').filter(|rest| !rest.is_empty())?;
+        start.eq_ignore_ascii_case(&folder[1..]).then_some(rest)
+    }
 }
 
 impl FromStr for PathPattern {

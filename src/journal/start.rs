@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::purpose::{Check, Purpose};
 use super::{Oid, RunId};
+use crate::config::paths::PathPattern;
 use crate::config::toolchain::Toolchain;
 use crate::config::{Policy, Settings};
 
@@ -134,6 +135,9 @@ pub struct Origin {
     pub left_out: Vec<LeftOut>,
     /// The user's ignore rules from outside the tree.
     pub excludes: Vec<String>,
+    /// What is protected besides the policy's paths, since it acts as they do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_protected: Vec<PathPattern>,
     /// The tree of `--check-files`.
     pub check_files: Option<Oid>,
     /// The files for setup, where those of `commit` are an earlier agent's.

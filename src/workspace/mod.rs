@@ -1,5 +1,6 @@
 //! Files on their way from the user's checkout, through the run store and the sandboxes, and back.
 
+mod aliases;
 mod apply;
 mod branches;
 mod collect;

@@ -11,7 +11,7 @@ use super::git::{Git, join_fields, quote};
 use super::leaks::{NewSecrets, newest_with_key};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
-use super::{Blob, Change, Includes, Repository, Store};
+use super::{Blob, Change, Includes, Repository, Store, aliases};
 use crate::config::Policy;
 use crate::config::paths::PathSet;
 use crate::guest::archive::{Mode, as_path};
@@ -123,6 +123,12 @@ impl Snapshot<'_> {
                 .map(|(path, reason)| LeftOut { path: path.to_string(), reason })
                 .collect(),
             excludes: [self.ignores.clone(), self.repository.excludes()?].concat(),
+            also_protected: aliases::of(
+                &self.policy.guards.protect,
+                self.repository,
+                store,
+                &files,
+            )?,
             check_files,
             setup_from,
         })

@@ -233,3 +233,21 @@ fn allowing_one_private_key_allows_no_other() {
     project.agent(&replace, &allow).exits(0);
     project.agent(&replace.replace("QEB", "QEC"), &allow).exits(3).says("it gains a secret");
 }
+
+#[test]
+fn a_path_is_protected_by_where_it_leads() {
+    let project = Project::new();
+    project.sh(
+        "mkdir -p tools/husky ci/workflows scripts/hooks; touch tools/husky/a ci/workflows/a scripts/hooks/a scripts/lint
+         ln -s tools/husky first; ln -s first .husky; ln -s ci .gitea; ln -s ../lint scripts/hooks/pre-commit
+         git add -A; git commit -qm hooks; git config core.hooksPath scripts/hooks",
+    );
+    let files = "ci/workflows/b ralph.yml scripts/hooks/b scripts/lint tools/husky/a";
+    let agent =
+        format!("echo x | tee {files} ci/notes; mkdir -p own/workflows; ln -s own .github; {DONE}");
+    project.agent(&agent, &["--max-iterations", "1"]).exits(3);
+    let refusals = project.events("judged")[0]["refusals"].as_array().unwrap().clone();
+    let paths: Vec<&str> =
+        refusals.iter().map(|refusal| refusal["path"].as_str().unwrap()).collect();
+    assert_eq!(paths.join(" "), format!(".github {files}"));
+}

@@ -75,7 +75,8 @@ impl Guards {
         is_attended: bool,
     ) -> Result<Self> {
         let store = material.store.clone();
-        let rules = start.policy.guards.clone();
+        let mut rules = start.policy.guards.clone();
+        rules.protect.extend_from_slice(&start.origin.also_protected);
         let checks: Vec<_> =
             (0..=start.purpose.last_step()).flat_map(|step| start.checks_at(step)).collect();
         let commands: Vec<&str> = checks.iter().filter_map(Check::command).collect();
@@ -141,10 +142,22 @@ impl Guards {
         self.unprotect.matching(Path::new(path)).is_some()
     }
 
+    /// The protected pattern that would lead elsewhere if this link were made, changed or removed.
+    fn redirected_by(&self, change: &Change) -> Option<String> {
+        let mut sides = change.before.iter().chain(&change.after);
+        if !sides.any(|blob| blob.mode == Mode::Link as u32) {
+            return None;
+        }
+        let link = change.path.to_str_lossy();
+        let pattern = self.rules.protect.iter().find(|pattern| pattern.inside(&link).is_some());
+        pattern.map(ToString::to_string)
+    }
+
     fn guard_paths(&self, changes: &[Change], candidate: &Oid, review: &mut Review) -> Result<()> {
         for change in changes {
             let path = change.path.to_str_lossy();
-            let reason = match self.protect.matching(as_path(&change.path)) {
+            let pattern = self.protect.matching(as_path(&change.path)).map(str::to_owned);
+            let reason = match pattern.or_else(|| self.redirected_by(change)) {
                 Some(pattern) => Some(format!("it is protected by `{pattern}`")),
                 None => self.definers.objection(&path, || self.store.text(candidate, &path))?,
             };

@@ -1,0 +1,89 @@
+//! Finds the files that act as protected ones under another name: behind a link, or as git's hooks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bstr::ByteSlice;
+
+use super::git::fields;
+use super::{Change, Repository, Store};
+use crate::config::paths::{PathPattern, PathSet, resolve};
+use crate::guest::archive::{Mode, as_path};
+
+/// Links that lead to links are followed this far, as far as Linux does.
+const MAX_LINKS: usize = 40;
+
+/// Other tools' files that ralphbox reads as settings.
+const SETTINGS: [&str; 5] =
+    ["ralph.yml", "ralph.yaml", "ralph.json", ".clawdup.env", ".env.clickup"];
+
+/// Patterns for those, for the user's hooks, and for wherever any protected path leads among `files`.
+pub(super) fn of(
+    protected: &[PathPattern],
+    repository: &Repository,
+    store: &Store,
+    files: &[Change],
+) -> Result<Vec<PathPattern>> {
+    let (links, mut all) = (links_among(store, files)?, protected.to_vec());
+    all.extend(SETTINGS.iter().filter_map(|name| name.parse().ok()));
+    all.extend(hooks(repository)?.iter().map(|path| PathPattern::literal(path)));
+    for _ in 0..MAX_LINKS {
+        let (set, known) = (PathSet::new(&all)?, all.len());
+        for (link, target) in &links {
+            let whole = set.matching(Path::new(link)).map(|_| PathPattern::literal(target));
+            let parts = all[..known].iter().filter_map(|pattern| pattern.moved(link, target));
+            for pattern in whole.into_iter().chain(parts).collect::<Vec<_>>() {
+                if !all.contains(&pattern) {
+                    all.push(pattern);
+                }
+            }
+        }
+        if all.len() == known {
+            break;
+        }
+    }
+    Ok(all.split_off(protected.len()))
+}
+
+/// Each link that stays inside the tree, with its target from the top.
+fn links_among(store: &Store, files: &[Change]) -> Result<Vec<(String, String)>> {
+    let blobs = files.iter().filter_map(|file| Some((&file.path, file.after.as_ref()?)));
+    let blobs: Vec<_> = blobs.filter(|(_, blob)| blob.mode == Mode::Link as u32).collect();
+    let mut links = Vec::new();
+    if blobs.is_empty() {
+        return Ok(links);
+    }
+    store.read_objects(blobs.iter().map(|(_, blob)| &blob.id), |index, _, content| {
+        let (link, mut target) = (blobs[index].0.to_string(), Vec::new());
+        content.read_to_end(&mut target)?;
+        let folder = Path::new(&link).parent().unwrap_or(Path::new(""));
+        links.extend(resolve(folder, &target.to_str_lossy()).map(|target| (link.clone(), target)));
+        Ok(())
+    })?;
+    Ok(links)
+}
+
+/// The paths in the checkout that git would run: its hooks folder, and what the hooks link to.
+fn hooks(repository: &Repository) -> Result<Vec<String>> {
+    let (git, top) = (&repository.git, fs_err::canonicalize(&repository.top)?);
+    let configured = hooks_path(repository)?.map(|folder| top.join(folder));
+    let common = || git.line(&["rev-parse", "--path-format=absolute", "--git-common-dir"]);
+    let folder =
+        configured.map_or_else(|| common().map(|git| Path::new(&git).join("hooks")), Ok)?;
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let linked = entries.filter(|hook| hook.is_symlink());
+    let inside = |path: PathBuf| {
+        let real = path.canonicalize().unwrap_or(path);
+        resolve(Path::new(""), real.strip_prefix(&top).ok()?.to_str()?)
+    };
+    let paths = [folder.clone()].into_iter().chain(linked).filter_map(inside);
+    Ok(paths.filter(|path| !path.starts_with(".git/")).collect())
+}
+
+fn hooks_path(repository: &Repository) -> Result<Option<PathBuf>> {
+    let values =
+        repository.git.run(&["config", "-z", "--type=path", "--get-all", "core.hooksPath"])?;
+    let values: Vec<&[u8]> = fields(&values).collect();
+    // The last value is ralphbox's own, which turns hooks off.
+    Ok(values.iter().rev().nth(1).map(|value| as_path(value).to_owned()))
+}
