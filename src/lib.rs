@@ -3,6 +3,7 @@
 //! `docs/architecture.md` says how the modules fit together.
 
 pub mod agent;
+pub mod backlog;
 pub mod cli;
 pub mod config;
 pub mod gate;

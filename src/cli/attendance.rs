@@ -93,6 +93,7 @@ fn review(state: &RunState, store: &Store, terminal: &Terminal) -> Result<Option
     ]);
     lines.extend(crate::view::last_verdict(state));
     terminal.say(&lines);
+    terminal.flush();
     // What was typed while the agent worked is no answer.
     let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
     loop {

@@ -24,6 +24,9 @@ pub struct Args {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
+    if args.unchecked || args.iteration.is_some() {
+        super::stop::try_saving_last_edits(&folder, terminal);
+    }
     let state = Reader::open(&folder)?.fold()?;
     let start = &state.start.origin.commit;
     let (from, to) = match args.iteration {

@@ -6,7 +6,7 @@ use super::output::{self, Kind};
 use super::selection::WhichRun;
 use crate::config::units::Size;
 use crate::run::Recording;
-use crate::view::{Line, Terminal, Tone};
+use crate::view::{Line, Terminal};
 
 const RECORD: Kind = Kind { name: "record", mode: 0o600, is_one: Recording::is_record };
 
@@ -23,14 +23,7 @@ pub struct Args {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
-    // Without an engine, the rest of the record is still worth having.
-    if let Err(error) = super::stop::save_last_edits(&folder, terminal) {
-        terminal.say(&[Line::labelled(
-            Tone::Warning,
-            "warning",
-            format!("the record lacks the last iteration's edits: {error:#}"),
-        )]);
-    }
+    super::stop::try_saving_last_edits(&folder, terminal);
     let recording = Recording::of_run(folder.clone())?;
     let size = Size(output::write(&args.output, &RECORD, |file| recording.export(file))?).rounded();
     terminal.say(&[Line::plain(format!(

@@ -88,12 +88,18 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let terminal = Terminal::default();
+    let code = execute(&terminal);
+    terminal.flush();
+    code
+}
+
+fn execute(terminal: &Terminal) -> ExitCode {
     let matches = match Cli::command().try_get_matches() {
         Ok(matches) => matches,
-        Err(error) => return usage(&error, &terminal),
+        Err(error) => return usage(&error, terminal),
     };
     start_logging();
-    match dispatch(&matches, &terminal) {
+    match dispatch(&matches, terminal) {
         Ok(code) => code,
         Err(error) if view::is_reader_gone(&error) => ExitCode::SUCCESS,
         Err(error) => {

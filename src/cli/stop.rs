@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 
 use super::selection::WhichRun;
 use crate::journal::event::Outcome;
-use crate::journal::{RunFolder, RunState};
+use crate::journal::{Reader, RunFolder, RunState};
 use crate::problem::Problem;
-use crate::view::{self, Line, Terminal};
+use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Store;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+const CLEAN_UP_TIME: Duration = Duration::from_secs(15);
 
 /// Stop a run from another terminal; its work is saved, even if it was killed
 #[derive(clap::Args)]
@@ -30,7 +31,12 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         terminal.say(&[Line::plain(format!("Run {} is not running.", folder.id))]);
     }
     let asked = Instant::now();
-    while folder.is_live() {
+    // A run that has ended may still be waiting for a pager to take its summary.
+    let is_only_printing = || {
+        asked.elapsed() > CLEAN_UP_TIME
+            && Reader::summary(&folder).is_ok_and(|run| run.outcome != Outcome::Running)
+    };
+    while folder.is_live() && !is_only_printing() {
         ensure!(
             asked.elapsed() < PATIENCE,
             Problem::environment(
@@ -45,8 +51,16 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     view::print(&view::summarize(&state, &stop, &Store::open(&folder))?)
 }
 
+/// Without an engine, the rest of a run is still worth having.
+pub(super) fn try_saving_last_edits(folder: &RunFolder, terminal: &Terminal) {
+    if let Err(error) = save_last_edits(folder, terminal) {
+        let warning = format!("this lacks the last iteration's edits: {error:#}");
+        terminal.say(&[Line::labelled(Tone::Warning, "warning", warning)]);
+    }
+}
+
 /// A run that was killed has them only in the agent's volumes.
-pub(super) fn save_last_edits(folder: &RunFolder, terminal: &Terminal) -> Result<()> {
+fn save_last_edits(folder: &RunFolder, terminal: &Terminal) -> Result<()> {
     let (state, stop) = RunState::read(folder)?;
     if stop.outcome == Outcome::Running
         || state.current.is_none_or(|iteration| iteration.collection.is_some())

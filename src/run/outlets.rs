@@ -2,11 +2,13 @@
 
 use std::io::Write;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
+use crate::backlog::Backlog;
 use crate::config::Settings;
 use crate::journal::event::Summary;
 use crate::journal::{Observer, Record, RunId};
@@ -26,19 +28,24 @@ pub fn with_events(mut observer: Observer, settings: &Settings) -> Result<Observ
     }
     let Some(path) = &settings.events else { return Ok(observer) };
     let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
-    let mut file = file.with_context(|| {
+    let file = file.with_context(|| {
         Problem::input(
             format!("cannot write {}", path.display()),
             "give --events a file in a folder that exists",
         )
     })?;
+    let (file, backlog) = (Arc::new(file), Backlog::default());
     Ok(Box::new(move |record, state| {
         // The first record has the run among its own fields.
         let run = (!matches!(record.event, crate::journal::Event::Started(_)))
             .then_some(&state.start.run);
         // A reader that has gone away must not end the run.
         if let Ok(line) = serde_json::to_string(&Line { run, record }) {
-            let _ = file.write_all((defuse_json(&line) + "\n").as_bytes());
+            let (file, line) = (file.clone(), defuse_json(&line) + "\n");
+            backlog.push(line.len(), move || drop((&*file).write_all(line.as_bytes())));
+        }
+        if state.ended.is_some() {
+            backlog.flush();
         }
         observer(record, state);
     }))

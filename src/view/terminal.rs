@@ -1,6 +1,7 @@
 //! Progress on standard error.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -8,11 +9,14 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::github::{self, Groups};
 use super::{Line, Tone, describe, money};
+use crate::backlog::Backlog;
 use crate::config::units::Span;
 use crate::journal::{Event, Observer, Record, RunState};
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
 use crate::text::defuse_line;
+
+const GAP: &str = "[some progress is left out; `ralphbox logs` has all of it]\n";
 
 /// On a terminal, the last line is a status line. In a pipe there is none.
 #[derive(Clone, Default)]
@@ -21,6 +25,9 @@ pub struct Terminal {
     /// The end of the wait that the status line counts down to.
     countdown: Arc<Mutex<Option<SystemTime>>>,
     groups: Arc<Mutex<Groups>>,
+    backlog: Backlog,
+    /// Whether the last text was dropped, for a reader that is too far behind.
+    has_gap: Arc<AtomicBool>,
 }
 
 impl Terminal {
@@ -30,19 +37,30 @@ impl Terminal {
     }
 
     fn write(&self, text: &str) {
-        let write = || drop(anstream::stderr().write_all(text.as_bytes()));
-        match &*self.status.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(status) if !text.is_empty() => status.suspend(write),
-            _ => write(),
+        if text.is_empty() {
+            return;
         }
+        let gap = if self.has_gap.load(Ordering::Relaxed) { GAP } else { "" };
+        let (status, text) = (self.status.clone(), format!("{gap}{text}"));
+        let is_taken = self.backlog.push(text.len(), move || {
+            let write = || drop(anstream::stderr().write_all(text.as_bytes()));
+            match &*status.lock().unwrap_or_else(PoisonError::into_inner) {
+                Some(status) => status.suspend(write),
+                None => write(),
+            }
+        });
+        self.has_gap.store(!is_taken, Ordering::Relaxed);
     }
 
     fn set_status(&self, text: &str) {
         if !io::stderr().is_terminal() {
             return;
         }
-        let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
-        status.get_or_insert_with(|| self.spinner()).set_message(defuse_line(text));
+        let (terminal, text) = (self.clone(), defuse_line(text));
+        self.backlog.push(text.len(), move || {
+            let mut status = terminal.status.lock().unwrap_or_else(PoisonError::into_inner);
+            status.get_or_insert_with(|| terminal.spinner()).set_message(text);
+        });
     }
 
     fn spinner(&self) -> ProgressBar {
@@ -62,10 +80,20 @@ impl Terminal {
         spinner
     }
 
+    /// Also waits for what was said to be written, so that other output can follow.
     pub fn clear_status(&self) {
-        if let Some(status) = self.status.lock().unwrap_or_else(PoisonError::into_inner).take() {
-            status.finish_and_clear();
-        }
+        let status = self.status.clone();
+        self.backlog.push(0, move || {
+            if let Some(status) = status.lock().unwrap_or_else(PoisonError::into_inner).take() {
+                status.finish_and_clear();
+            }
+        });
+        self.flush();
+    }
+
+    /// Waits for what was said to be written, unless nobody reads it.
+    pub fn flush(&self) {
+        self.backlog.flush();
     }
 
     pub fn image_progress(&self, progress: Progress) {

@@ -114,3 +114,14 @@ fn the_next_start_sweeps_a_dead_runs_leftovers_spares_a_live_run_and_mentions_th
     assert!(!labelled("container", &live_id).is_empty());
     live.signal("INT").finish().exits(130).never_says("lost its container");
 }
+
+#[test]
+fn diff_shows_the_unchecked_edits_of_a_killed_run() {
+    let project = Project::new();
+    project
+        .spawn_agent("echo two >a.txt; echo waiting; sleep 100", &[])
+        .after("│ waiting")
+        .signal("KILL")
+        .finish();
+    project.ralphbox(&["diff", "--unchecked"]).exits(0).says("-one\n+two");
+}

@@ -47,3 +47,24 @@ fn no_repository_may_name_a_notify_command() {
     project.ralphbox(&["trust"]).refuses(2, "sets notify, which no repository may");
     project.agent(DONE, &[]).refuses(2, "sets notify");
 }
+
+#[test]
+fn a_run_keeps_its_limits_when_nobody_reads_its_progress_or_its_events() {
+    let project = Project::new();
+    project.sh("mkfifo ../events");
+    let events = project.home().join("events");
+    let _unread = std::fs::File::options().read(true).write(true).open(&events).unwrap();
+    let (_also_unread, progress) = std::io::pipe().unwrap();
+    let agent = "for n in $(seq 300); do head -c 400 /dev/zero | tr '\\0' x; echo; sleep 0.002; done; sleep 1000";
+    let mut command = project.command(env!("CARGO_BIN_EXE_ralphbox"));
+    command.args(["run", "--image", crate::support::TOOLS, "--no-check", "--agent-command", agent]);
+    command.args(["--iteration-timeout", "10s", "--max-iterations", "1", "--events"]).arg(&events);
+    let mut child = command.stderr(progress).stdout(std::process::Stdio::null()).spawn().unwrap();
+    crate::support::wait_until("the run to end", std::time::Duration::from_secs(120), || {
+        child.try_wait().unwrap().is_some()
+    });
+    assert_eq!(child.wait().unwrap().code(), Some(3));
+    let shown: usize =
+        project.events("activity").iter().map(|event| event["text"].as_str().unwrap().len()).sum();
+    assert!(shown > 64 << 10, "{shown} bytes would fit in a pipe");
+}

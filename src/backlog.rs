@@ -1,0 +1,96 @@
+//! Writes to a reader that may fall behind, such as a pager, without ever holding up a run.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// What waits for a reader takes no more memory than about this.
+const MAX_BYTES: usize = 8 << 20;
+/// What each job counts for, on top of its text.
+const JOB_BYTES: usize = 128;
+/// A reader that keeps up gets each write before the writer goes on.
+const KEEP_UP_TIME: Duration = Duration::from_millis(10);
+/// A reader that takes nothing for this long is not waited for.
+const STALL_TIME: Duration = Duration::from_secs(2);
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs writes in order, on a thread of its own, which lasts only while there are some.
+#[derive(Clone, Default)]
+pub struct Backlog(Arc<(Mutex<Queue>, Condvar)>);
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<(usize, Job)>,
+    /// Of the jobs that wait, and the one that runs.
+    bytes: usize,
+    finished: u64,
+}
+
+impl Backlog {
+    /// Returns false, and drops the job, if the reader is too far behind.
+    pub fn push(&self, bytes: usize, job: impl FnOnce() + Send + 'static) -> bool {
+        let mut queue = self.lock();
+        if queue.bytes > MAX_BYTES {
+            return false;
+        }
+        let (was_idle, bytes) = (queue.bytes == 0, bytes + JOB_BYTES);
+        queue.bytes += bytes;
+        queue.jobs.push_back((bytes, Box::new(job)));
+        if was_idle {
+            let backlog = self.clone();
+            std::thread::spawn(move || backlog.work());
+            drop(self.0.1.wait_timeout_while(queue, KEEP_UP_TIME, |queue| queue.bytes > 0));
+        }
+        true
+    }
+
+    /// Waits until all is written, or the reader stalls.
+    pub fn flush(&self) {
+        loop {
+            let queue = self.lock();
+            let before = queue.finished;
+            if queue.bytes == 0 {
+                return;
+            }
+            let waited =
+                self.0.1.wait_timeout_while(queue, STALL_TIME, |now| now.finished == before);
+            if waited.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
+                return;
+            }
+        }
+    }
+
+    fn work(&self) {
+        let mut queue = self.lock();
+        while let Some((bytes, job)) = queue.jobs.pop_front() {
+            drop(queue);
+            job();
+            queue = self.lock();
+            queue.bytes -= bytes;
+            queue.finished += 1;
+            self.0.1.notify_all();
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_reader_gets_a_bounded_part_in_order_once_it_reads() {
+        let (backlog, (sender, reader)) = (Backlog::default(), std::sync::mpsc::sync_channel(0));
+        let push = |number: &usize| {
+            let (sender, number) = (sender.clone(), *number);
+            backlog.push(1 << 20, move || sender.send(number).unwrap())
+        };
+        let taken: Vec<usize> = (0..100).filter(push).collect();
+        assert_eq!(taken, Vec::from_iter(0..8));
+        assert_eq!(reader.iter().take(8).collect::<Vec<_>>(), taken);
+    }
+}
