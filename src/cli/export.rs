@@ -25,9 +25,10 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
     super::stop::try_saving_last_edits(&folder, terminal);
     let recording = Recording::of_run(folder.clone())?;
-    let size = Size(output::write(&args.output, &RECORD, |file| recording.export(file))?).rounded();
+    let size = output::write(&args.output, &RECORD, |file| recording.export(file))?;
+    let size = size.map(|bytes| format!(" ({})", Size(bytes).rounded())).unwrap_or_default();
     terminal.say(&[Line::plain(format!(
-        "Exported run {} to {} ({size})",
+        "Exported run {} to {}{size}",
         folder.id,
         args.output.display()
     ))]);

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use super::branches::Merge;
 use super::git::fields;
 use super::scratch::Scratch;
-use super::swap::Swap;
+use super::swap::{FOLDER, Swap};
 use super::{Change, FileStat, Repository, Store};
 use crate::guest::archive::as_path;
 use crate::journal::Oid;
@@ -29,6 +29,13 @@ pub fn apply(
     let git = &scratch.git;
     let touched: HashSet<BString> =
         store.changes(&origin.commit, result)?.into_iter().map(|change| change.path).collect();
+    if touched.iter().any(|path| as_path(path).starts_with(FOLDER)) {
+        let message = format!(
+            "nothing was applied: the result has files in {FOLDER}, which apply needs for itself"
+        );
+        bail!(Problem::environment(message, "use --branch NAME"));
+    }
+    scratch.assume_nothing_unchanged()?;
     let ours = scratch.checkout_tree(&[], |path| touched.contains(path.as_bstr()))?;
 
     // Both sides get the run's start as their only ancestor, wherever the checkout has gone since.
@@ -61,13 +68,13 @@ pub fn apply(
     if !in_the_way.is_empty() {
         bail!(conflict("the result would overwrite your ignored or untracked", &in_the_way));
     }
-    let (written, removed): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|change| change.after.is_some());
-    scratch.write_files(&merged, &written, &swap.new_files()).map_err(not_applied)?;
+    scratch.write_files(&merged, &changes, &swap.new_files()).map_err(not_applied)?;
     let (stats, edited) = (git.file_stats(&ours, &merged)?, scratch.edited_since(&changes)?);
     if !edited.is_empty() {
         bail!(conflict("you have just changed", &edited));
     }
+    let (written, removed): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|change| change.after.is_some());
     let [removed, written] = [removed, written]
         .map(|changes| changes.into_iter().map(|change| as_path(&change.path)).collect::<Vec<_>>());
     swap.commit(&removed, &written).map_err(not_applied)?;
@@ -79,7 +86,7 @@ fn not_applied(error: anyhow::Error) -> anyhow::Error {
         Some(_) => error,
         None => error.context(Problem::environment(
             "nothing was applied",
-            "check that you can write to the checkout, and apply again",
+            "check the disk's space, the checkout's permissions and git's filters, or use --branch NAME",
         )),
     }
 }

@@ -17,7 +17,8 @@ use crate::journal::event::Author;
 use crate::problem::Problem;
 
 /// No hook or monitor runs, and nothing is written in passing.
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
+    "core.ignoreStat=false",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
     "core.splitIndex=false",

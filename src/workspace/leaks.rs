@@ -88,6 +88,12 @@ pub(super) fn newest_with_key(
     )))
 }
 
+/// Whether the message of one of the repository's tags holds a key.
+pub(super) fn tags_hold_key(git: &Git, keys: &Known) -> Result<bool> {
+    let messages = || git.run(&["for-each-ref", "--format=%(contents)", "refs/tags"]);
+    Ok(keys.values().next().is_some() && keys.appear_in(&messages()?))
+}
+
 /// `ids` has one on each line.
 fn objects_hold(git: &Git, ids: &[u8], keys: &Known) -> Result<bool> {
     let longest = keys.values().map(str::len).max().unwrap_or(0);

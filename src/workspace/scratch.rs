@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::git::{Git, fields, join_fields, quote};
 use super::{Change, Repository, Store};
+use crate::guest::archive::as_path;
 use crate::journal::Oid;
 
 /// Reads the repository's and the store's objects, and writes to neither.
@@ -60,13 +61,29 @@ impl Scratch {
         self.git.oid(&["write-tree"])
     }
 
-    /// Writes some files of a tree to a folder, as a checkout would have them.
-    pub fn write_files(&self, tree: &Oid, files: &[&Change], folder: &Path) -> Result<()> {
+    /// Makes git look at the files that the user has marked `--assume-unchanged`, too.
+    pub fn assume_nothing_unchanged(&self) -> Result<()> {
+        let listing = self.git.run(&["ls-files", "-v", "-z"])?;
+        let marked = fields(&listing).filter_map(|entry| entry.strip_prefix(b"h "));
+        self.git
+            .feed(&["update-index", "--no-assume-unchanged", "-z", "--stdin"], &join_fields(marked))
+            .map(drop)
+    }
+
+    /// Writes the files that these changes lead to, as a checkout of `tree` would have them.
+    pub fn write_files(&self, tree: &Oid, changes: &[Change], folder: &Path) -> Result<()> {
         let git = self.git.clone().with("GIT_INDEX_FILE", self.folder.path().join("files-index"));
         git.run(&["-c", "core.sparseCheckout=false", "read-tree", tree.as_str()])?;
+        // Git would take the attributes that are still on disk, as it does anyway before 2.40.
+        let is_attributes = |file: &Change| as_path(&file.path).ends_with(".gitattributes");
+        let git = match changes.iter().any(is_attributes) {
+            true => git.with("GIT_ATTR_SOURCE", tree.as_str()),
+            false => git,
+        };
+        let files = changes.iter().filter(|change| change.after.is_some());
         // Git runs in the checkout's top, whose path need not be UTF-8.
         let folder = folder.strip_prefix(&self.top)?.display();
-        let paths = join_fields(files.iter().map(|file| &file.path));
+        let paths = join_fields(files.map(|file| &file.path));
         git.feed(&["checkout-index", &format!("--prefix={folder}/"), "-z", "--stdin"], &paths)
             .map(drop)
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
 
 use super::git::{Git, join_fields, quote};
-use super::leaks::{NewSecrets, newest_with_key};
+use super::leaks::{NewSecrets, newest_with_key, tags_hold_key};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
 use super::{Blob, Change, Includes, Repository, Store, aliases};
@@ -95,6 +95,12 @@ impl Snapshot<'_> {
             }
         };
         copy_history(git, &commit, depth, store)?;
+        if tags_hold_key(&store.git, self.keys)? {
+            bail!(Problem::input(
+                "your key is in the message of a recent tag, where the agent could read it",
+                "replace the key, and keep the new one out of the repository"
+            ));
+        }
         let files = store.listing(&commit)?;
         let submodules =
             files.iter().filter(|file| file.after.as_ref().is_some_and(Blob::is_submodule));

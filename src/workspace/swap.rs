@@ -3,14 +3,18 @@
 //! The new files are first written to a folder inside the checkout. After that there are only
 //! renames, which need no disk space and can be undone.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::problem::Problem;
 
-const FOLDER: &str = ".ralphbox-apply";
+pub const FOLDER: &str = ".ralphbox-apply";
+/// The folder's `.gitignore`, which also shows that it is ralphbox's own.
+const MARKER: &str = "# Made by `ralphbox apply`, which removes it\n*\n";
 
 /// Removes its folder when it is dropped, unless that holds the only copy of a file.
 pub struct Swap {
@@ -31,14 +35,22 @@ impl Swap {
         // Some network file systems cannot lock a folder.
         let _ = lock.lock();
         let folder = top.join(FOLDER);
-        if folder.symlink_metadata().is_ok_and(|data| data.is_dir()) {
-            restore_missing(top, &folder)?;
+        if std::fs::read(folder.join(".gitignore")).is_ok_and(|text| text == MARKER.as_bytes()) {
+            recover(top, &folder)?;
             fs_err::remove_dir_all(&folder)?;
         }
+        let _ = std::fs::remove_dir(&folder);
+        ensure!(
+            folder.symlink_metadata().is_err(),
+            Problem::environment(
+                format!("nothing was applied: {FOLDER} is in the way"),
+                "move it, or use --branch NAME"
+            )
+        );
         fs_err::create_dir(&folder)?;
         let swap =
             Self { top: top.to_owned(), folder, done: Vec::new(), made: Vec::new(), _lock: lock };
-        fs_err::write(swap.folder.join(".gitignore"), "*\n")?;
+        fs_err::write(swap.folder.join(".gitignore"), MARKER)?;
         Ok(swap)
     }
 
@@ -75,8 +87,8 @@ impl Swap {
                 fs_err::File::open(new)?.sync_all()?;
             }
         }
-        for (number, path) in removed.iter().enumerate() {
-            self.set_aside(path, self.folder.join(format!("removed-{number}")))?;
+        for path in removed {
+            self.set_aside(path, self.folder.join("removed").join(path))?;
         }
         for path in written {
             self.set_aside(path, self.folder.join("old").join(path))?;
@@ -86,7 +98,9 @@ impl Swap {
                 fs_err::create_dir(parent)?;
                 self.made.push(parent.to_owned());
             }
-            self.rename(self.new_files().join(path), target)?;
+            let new = self.new_files().join(path);
+            inherit_group(&new, &target);
+            self.rename(new, target)?;
         }
         Ok(())
     }
@@ -130,18 +144,52 @@ impl Drop for Swap {
     }
 }
 
-/// Puts back a file that was set aside and whose new version never arrived.
-fn restore_missing(top: &Path, folder: &Path) -> Result<()> {
-    let old = folder.join("old");
-    for entry in ignore::WalkBuilder::new(&old).standard_filters(false).build().flatten() {
-        let path = entry.path().strip_prefix(&old)?;
-        let is_file = entry.file_type().is_some_and(|kind| !kind.is_dir());
-        let is_waiting = folder.join("new").join(path).symlink_metadata().is_ok();
-        if is_file && is_waiting && top.join(path).symlink_metadata().is_err() {
-            fs_err::rename(entry.path(), top.join(path))?;
-        }
+/// A file that is made in a setgid folder gets that folder's group, and one that is moved there does not.
+fn inherit_group(file: &Path, target: &Path) {
+    let folder = target.parent().and_then(|parent| parent.metadata().ok());
+    if let Some(folder) = folder.filter(|folder| folder.mode() & 0o2000 != 0) {
+        let _ = std::os::unix::fs::lchown(file, None, Some(folder.gid()));
+    }
+}
+
+/// While new files are still waiting, one that was set aside may hold edits that are in no other
+/// file of the checkout. So each is put back, unless its new version has arrived.
+fn recover(top: &Path, folder: &Path) -> Result<()> {
+    let waiting = files_below(&folder.join("new"));
+    if waiting.is_empty() {
+        return Ok(());
+    }
+    let replaced =
+        files_below(&folder.join("old")).into_iter().filter(|path| waiting.contains(path));
+    let removed = files_below(&folder.join("removed")).into_iter();
+    for (kind, path) in
+        replaced.map(|path| ("old", path)).chain(removed.map(|path| ("removed", path)))
+    {
+        let (saved, place) = (folder.join(kind).join(&path), top.join(&path));
+        let is_back = place.symlink_metadata().is_err()
+            && std::fs::create_dir_all(place.parent().unwrap_or(top)).is_ok()
+            && std::fs::rename(&saved, &place).is_ok();
+        let message = format!(
+            "an earlier apply was cut short, and your {} is in {}",
+            path.display(),
+            saved.display()
+        );
+        ensure!(
+            is_back,
+            Problem::environment(
+                message,
+                format!("take what you need from {FOLDER}, and remove it")
+            )
+        );
     }
     Ok(())
+}
+
+/// Relative to the folder.
+fn files_below(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+    files.filter_map(|file| Some(file.path().strip_prefix(folder).ok()?.to_owned())).collect()
 }
 
 #[cfg(test)]
@@ -187,12 +235,23 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_a_killed_process_had_set_aside_comes_back() {
-        let top = tempfile::tempdir().unwrap();
-        write(&top.path().join(FOLDER).join("old"), &["edited"], "mine");
-        write(&top.path().join(FOLDER).join("new"), &["edited"], "merged");
+    fn files_that_a_killed_process_had_set_aside_come_back() {
+        let [top, expected] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let folder = top.path().join(FOLDER);
+        write(&folder, &[".gitignore"], MARKER);
+        write(&folder, &["old/edited", "removed/a/renamed"], "mine");
+        write(&folder, &["new/edited", "new/new-name"], "merged");
         drop(Swap::begin(top.path()).unwrap());
-        let mine = [("".into(), None), ("edited".into(), Some("mine".into()))];
-        assert_eq!(contents(top.path()), mine.into());
+        write(expected.path(), &["edited", "a/renamed"], "mine");
+        assert_eq!(contents(top.path()), contents(expected.path()));
+    }
+
+    #[test]
+    fn a_folder_of_that_name_that_is_not_its_own_stays() {
+        let top = tempfile::tempdir().unwrap();
+        write(&top.path().join(FOLDER), &["notes"], "mine");
+        let before = contents(top.path());
+        assert!(Swap::begin(top.path()).is_err());
+        assert_eq!(contents(top.path()), before);
     }
 }

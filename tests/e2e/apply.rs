@@ -91,6 +91,18 @@ fn a_file_that_cannot_be_written_whole_leaves_every_file_as_it_was() {
 }
 
 #[test]
+fn an_edit_that_git_was_told_to_overlook_is_kept_and_removed_attributes_do_not_apply() {
+    let project = Project::new();
+    let lines = "line\n".repeat(10);
+    project.commit(&[("a.txt", &lines), (".gitattributes", "*.bat eol=crlf\n")]);
+    project.sh("git update-index --assume-unchanged a.txt; sed -i 1s/line/mine/ a.txt");
+    let agent = format!("echo new >>a.txt; rm .gitattributes; echo x >run.bat; {DONE}");
+    project.agent(&agent, &["--apply"]).exits(0);
+    assert_eq!(project.read("a.txt"), lines.replacen("line", "mine", 1) + "new\n");
+    assert_eq!(project.read("run.bat"), "x\n");
+}
+
+#[test]
 fn a_report_or_a_record_replaces_only_an_earlier_one() {
     let project = Project::new();
     project.agent(DONE, &[]).exits(0);

@@ -216,6 +216,8 @@ fn p4_the_history_stops_short_of_a_commit_that_holds_the_key() {
         .says("it holds your key");
     assert_eq!(project.git(&format!("rev-list --count ralphbox/{}", project.run_id())), "5");
 
+    project.git(&format!("tag -a v1 -m 'Use {KEY}'"));
+    project.agent(DONE, &[]).refuses(2, "the message of a recent tag");
     project.git(&format!("commit -q --allow-empty -m 'Use {KEY}'"));
     project.agent(DONE, &[]).refuses(2, "the starting commit's message");
 }
