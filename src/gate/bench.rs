@@ -136,7 +136,7 @@ impl Bench {
         for (check, number) in checks.iter().zip(1..) {
             let sandbox = self.next_sandbox().await?;
             if !self.has_residue {
-                self.repository = Some(repository_digest(&sandbox).await?);
+                self.repository = Some(sandbox.repository_digest().await?);
             }
             let services = match self.services.take() {
                 Some(services) => services,
@@ -200,13 +200,9 @@ impl Bench {
         let has_other_files = self.mirror.restore(&sandbox).await?;
         self.has_residue = self.has_residue
             || has_other_files
-            || self.repository != Some(repository_digest(&sandbox).await?);
+            || self.repository != Some(sandbox.repository_digest().await?);
         self.repository = None;
         self.mirror.set_head(&sandbox, &self.mirror.commit().clone()).await?;
         Ok(sandbox)
     }
-}
-
-async fn repository_digest(sandbox: &Sandbox) -> Result<Stamp> {
-    sandbox.digest(vec![".git".into()]).await
 }

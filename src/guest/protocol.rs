@@ -52,7 +52,10 @@ pub enum Request {
     IsEmpty,
     /// Answered with one [`Stamp`] for the names, modes, sizes and modification times of all that
     /// lies below these paths. It is the same wherever they are mounted.
-    Digest(Vec<BString>),
+    Digest {
+        paths: Vec<BString>,
+        except: Option<BString>,
+    },
     /// Answered with an archive of these workspace files, in this order.
     Read(Vec<BString>),
     /// Removes paths, then unpacks the archive that follows, later than the given Unix second.

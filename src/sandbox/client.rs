@@ -171,7 +171,16 @@ impl Sandbox {
     }
 
     pub async fn digest(&self, paths: Vec<BString>) -> Result<Stamp> {
-        self.ask(&Request::Digest(paths)).await
+        self.ask(&Request::Digest { paths, except: None }).await
+    }
+
+    /// Leaves out the objects: they grow with each commit, and one that nothing names has no effect.
+    pub async fn repository_digest(&self) -> Result<Stamp> {
+        self.ask(&Request::Digest {
+            paths: vec![".git".into()],
+            except: Some(".git/objects".into()),
+        })
+        .await
     }
 
     pub async fn stamps(&self, paths: Vec<BString>) -> Result<Vec<Stamp>> {

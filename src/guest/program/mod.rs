@@ -110,7 +110,9 @@ async fn answer(guest: Arc<Guest>, mut stream: Stream) -> io::Result<()> {
         Request::IsEmpty => {
             work(stream, move |_| Ok(files::list_folder(workspace)?.is_empty())).await
         }
-        Request::Digest(paths) => work(stream, move |_| Ok(scan::digest(&paths))).await,
+        Request::Digest { paths, except } => {
+            work(stream, move |_| Ok(scan::digest(&paths, except.as_ref()))).await
+        }
         Request::Read(paths) => {
             spawn_blocking(move || {
                 let mut stream = SyncIoBridge::new(stream);

@@ -79,15 +79,16 @@ pub fn stamps(workspace: &Path, paths: &[BString]) -> io::Result<Vec<Stamp>> {
     clock.outwait(workspace).map(|()| stamps)
 }
 
-pub fn digest(paths: &[BString]) -> Stamp {
-    fn of(path: &Path) -> u64 {
-        let Ok(data) = rustix::fs::lstat(path) else { return 0 };
+pub fn digest(paths: &[BString], except: Option<&BString>) -> Stamp {
+    fn of(path: &Path, except: Option<&Path>) -> u64 {
+        let data = rustix::fs::lstat(path).ok().filter(|_| Some(path) != except);
+        let Some(data) = data else { return 0 };
         let mut hasher = DefaultHasher::new();
         if FileType::from_raw_mode(data.st_mode).is_dir() {
             let mut names = list(path).map(|(_, names)| names).unwrap_or_default();
             names.sort();
             for name in names {
-                (of(&path.join(as_path(&name))), name).hash(&mut hasher);
+                (of(&path.join(as_path(&name)), except), name).hash(&mut hasher);
             }
         } else {
             (data.st_mode, data.st_size, data.st_mtime, data.st_mtime_nsec).hash(&mut hasher);
@@ -95,7 +96,8 @@ pub fn digest(paths: &[BString]) -> Stamp {
         hasher.finish()
     }
     let mut hasher = DefaultHasher::new();
-    paths.iter().for_each(|path| of(as_path(path)).hash(&mut hasher));
+    let except = except.map(|path| as_path(path));
+    paths.iter().for_each(|path| of(as_path(path), except).hash(&mut hasher));
     Stamp(hasher.finish())
 }
 
