@@ -62,9 +62,7 @@ pub(super) fn try_saving_last_edits(folder: &RunFolder, terminal: &Terminal) {
 /// A run that was killed has them only in the agent's volumes.
 fn save_last_edits(folder: &RunFolder, terminal: &Terminal) -> Result<()> {
     let (state, stop) = RunState::read(folder)?;
-    if stop.outcome == Outcome::Running
-        || state.current.is_none_or(|iteration| iteration.collection.is_some())
-    {
+    if stop.outcome == Outcome::Running || !state.has_uncollected_work() {
         return Ok(());
     }
     terminal.say(&[Line::plain("Saving the edits of its last iteration.")]);

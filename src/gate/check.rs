@@ -38,7 +38,7 @@ impl Place<'_> {
         let (supervisor, title) = (&self.workshop.supervisor, check.title());
         let (timeout, is_strict) = supervisor
             .journal
-            .read(|state| (state.time_for_check(&title), state.start.has_strict_shell()));
+            .read(|state| (state.time_for_check(&title), !state.start.replays_format_1()));
         let mut job = Job {
             timeout: Some(timeout),
             forwards: services.forwards.clone(),
@@ -109,7 +109,7 @@ pub fn find_obstacles(
 ) -> Result<()> {
     let (store, start) = (&workshop.material.store, &workshop.material.origin.commit);
     let (folder, is_strict) = (workshop.supervisor.journal)
-        .read(|state| (state.start.folder.clone(), state.start.has_strict_shell()));
+        .read(|state| (state.start.folder.clone(), !state.start.replays_format_1()));
     for ((check, run), own) in checks.iter().zip(runs).zip(signs) {
         let Check::Shell(command) = check else { continue };
         let End::Exit(code) = run.end else { continue };

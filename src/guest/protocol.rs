@@ -188,6 +188,8 @@ pub struct IndexEntry {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Scanned {
     pub differences: Vec<Difference>,
+    /// Ignored files with the name of source code, but for those in large folders.
+    pub ignored_sources: Vec<BString>,
     /// Whether anything is ignored, or is in the home folder.
     pub has_other_files: bool,
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::ending::{Ending, Outcome, Stop, Summary};
 pub use super::oid::Oid;
+pub use super::side_work::{SideItem, SideKind, SideWork};
 pub use super::start::{
     AgentImage, Author, Brief, LeftOut, Lineage, Origin, ServiceImage, Start, Task,
 };

@@ -101,6 +101,7 @@ impl RunState {
             }
             Event::Collected(collection) => {
                 self.work = collection.snapshot.clone();
+                self.side_work = collection.side_work.clone();
                 self.current.get_or_insert_default().collection = Some(collection.clone());
             }
             Event::IterationVoided => self.current = None,

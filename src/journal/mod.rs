@@ -9,6 +9,7 @@ mod lines;
 mod oid;
 pub mod purpose;
 mod reader;
+mod side_work;
 mod start;
 mod state;
 mod tip;

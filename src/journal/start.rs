@@ -8,6 +8,7 @@ use super::purpose::{Check, Purpose};
 use super::{Oid, RunId};
 use crate::config::paths::PathPattern;
 use crate::config::toolchain::Toolchain;
+use crate::config::until::NOTEBOOK_FILE;
 use crate::config::{Policy, Settings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,9 +77,15 @@ impl Brief {
         crate::config::paths::resolve(&self.folder, name).unwrap_or_default()
     }
 
-    /// Under format 1, a check's result was only the exit code of its last command.
-    pub fn has_strict_shell(&self) -> bool {
-        self.replays_format != Some(1)
+    /// The path of the lab notebook, in a run that keeps one.
+    pub fn notebook(&self) -> Option<String> {
+        self.settings.features().map(|_| self.path_of(NOTEBOOK_FILE))
+    }
+
+    /// Under format 1, a check's result was only the exit code of its last command, a run could end
+    /// with work left out, and git's filters were not applied.
+    pub fn replays_format_1(&self) -> bool {
+        self.replays_format == Some(1)
     }
 
     pub fn is_replay(&self) -> bool {

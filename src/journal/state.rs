@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::event::{
     AgentEnd, Charge, CheckRun, Collection, Decision, Event, Flag, Landing, NetworkRefusal, Oid,
-    Outcome, Progress, Record, Start, Stop, Summary, Verdict,
+    Outcome, Progress, Record, SideWork, Start, Stop, Summary, Verdict,
 };
 use super::fold::Undo;
 use super::purpose::{Check, Criteria, Step};
@@ -52,6 +52,8 @@ pub struct RunState {
     pub last: Option<Iteration>,
     /// The latest snapshot of the agent's workspace.
     pub work: Oid,
+    /// What its repository had then, besides.
+    pub side_work: SideWork,
     /// The snapshot that the current or next iteration starts from.
     pub iteration_base: Oid,
     /// The last passing commit, or the starting one.
@@ -150,6 +152,7 @@ impl RunState {
             current: None,
             last: None,
             work: start.origin.commit.clone(),
+            side_work: SideWork::default(),
             iteration_base: start.origin.commit.clone(),
             tip: start.origin.commit.clone(),
             commits: 0,
@@ -194,6 +197,16 @@ impl RunState {
 
     pub fn last_verdict(&self) -> Option<&Verdict> {
         self.last.as_ref()?.verdict.as_ref()
+    }
+
+    /// What was collected of the last judged iteration.
+    pub fn last_collection(&self) -> Option<&Collection> {
+        self.last.as_ref()?.collection.as_ref()
+    }
+
+    /// Whether an agent has had a turn since its volumes were last collected.
+    pub fn has_uncollected_work(&self) -> bool {
+        self.current.as_ref().is_some_and(|iteration| iteration.collection.is_none())
     }
 
     /// Whether the last iteration can still be discarded, and nobody has decided on it.
@@ -277,8 +290,9 @@ impl RunState {
         let work_is_tip = self.work == self.start.origin.commit
             || self.last_verdict().is_some_and(|verdict| verdict.passed.is_some())
                 && self.history.last().is_some_and(|past| past.after == self.work);
+        let has_more = self.current.is_some() || self.side_work.unmerged().next().is_some();
         // A replay's work is its original's.
-        !self.start.is_replay() && (!tip_is_safe || !work_is_tip || self.current.is_some())
+        !self.start.is_replay() && (!tip_is_safe || !work_is_tip || has_more)
     }
 
     pub fn activity(&self) -> String {

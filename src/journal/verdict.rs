@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Oid;
+use super::side_work::SideWork;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 
@@ -73,6 +74,33 @@ pub struct Collection {
     pub refusals: Vec<Refusal>,
     /// Ignored files that the agent forced into its own repository.
     pub unseen: Vec<String>,
+    /// Other ignored files that seem to be source code of the agent's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_sources: Vec<String>,
+    #[serde(default, skip_serializing_if = "SideWork::is_empty")]
+    pub side_work: SideWork,
+}
+
+impl Collection {
+    /// The ignored files that the agent may believe will land.
+    pub fn ignored_files(&self) -> impl Iterator<Item = &String> {
+        let others = self.ignored_sources.iter().filter(|path| !self.unseen.contains(path));
+        self.unseen.iter().chain(others)
+    }
+
+    /// Whether it leaves any work out of the result that `earlier` did not.
+    pub fn leaves_out_more_than(&self, earlier: Option<&Self>) -> bool {
+        let is_new_file = |path: &String| {
+            earlier.is_none_or(|earlier| earlier.ignored_files().all(|known| known != path))
+        };
+        let is_new_tree = |tree: &Oid| {
+            earlier.is_none_or(|earlier| earlier.side_work.unmerged().all(|old| old.tree != *tree))
+        };
+        let was_saved = earlier.is_none_or(|earlier| !earlier.side_work.is_outdated);
+        self.ignored_files().any(is_new_file)
+            || self.side_work.unmerged().any(|item| is_new_tree(&item.tree))
+            || self.side_work.is_outdated && was_saved
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -55,17 +55,33 @@ impl Desk {
     }
 
     async fn fill(mut warm: Warm, workshop: Arc<Workshop>, folder: RunFolder) -> Result<Self> {
-        let journal = &workshop.supervisor.journal;
+        let journal = workshop.supervisor.journal.clone();
         let (work, tip) = journal.read(|state| (state.work.clone(), state.tip.clone()));
-        let (mut mirror, sandbox) = workshop.furnish(&mut warm, &work).await?;
-        // With a repository in it, even a project with no files is told from a lost volume.
-        if !mirror.has_repository() {
-            mirror.set_head(&sandbox, &tip).await?;
-        }
-        warm.give_back(sandbox);
+        let (mirror, sandbox) = workshop.furnish(&mut warm, &work).await?;
         fs_err::write(folder.installed(&warm.site.name), postcard::to_stdvec(mirror.installed())?)?;
-        journal.record(Event::WorkspaceFilled { site: warm.site.name.clone() })?;
-        Ok(Self { warm, mirror, used: None, anticipated: None, workshop, folder })
+        let site = warm.site.name.clone();
+        let mut desk = Self { warm, mirror, used: None, anticipated: None, workshop, folder };
+        // With a repository in it, even a project with no files is told from a lost volume.
+        desk.set_head(&sandbox, &tip).await?;
+        desk.anticipated = Some(tip);
+        desk.warm.give_back(sandbox);
+        journal.record(Event::WorkspaceFilled { site })?;
+        Ok(desk)
+    }
+
+    async fn set_head(&mut self, sandbox: &Sandbox, head: &Oid) -> Result<()> {
+        let (journal, store) = (&self.workshop.supervisor.journal, &self.workshop.material.store);
+        let side = journal.read(|state| state.side_work.clone());
+        if self.mirror.set_agents_head(sandbox, head, &side).await? {
+            return Ok(());
+        }
+        let mut warning =
+            "not all of the agent's branches, stashes and worktrees could be put back".to_owned();
+        if let Some(bundle) = &side.bundle {
+            store.write_bundle(bundle)?;
+            warning += &format!("; they are in {}", store.bundle_file(bundle).display());
+        }
+        journal.warn(warning)
     }
 
     /// Learns which files of surviving volumes are setup's, and not the agent's.
@@ -95,7 +111,7 @@ impl Desk {
             self.workshop.require_dependencies(&state.work).await?;
             return Ok(self);
         }
-        if state.current.is_some_and(|iteration| iteration.collection.is_none()) {
+        if state.has_uncollected_work() {
             let collection = self.collect(&state.tip, &state.start.policy.guards).await?;
             journal.record(Event::Collected(collection))?;
         }
@@ -120,7 +136,7 @@ impl Desk {
     /// Readies the next container for `head`, in the hope that it passes.
     pub async fn anticipate(&mut self, head: &Oid) -> Result<()> {
         let sandbox = self.warm.take().await?;
-        self.mirror.set_head(&sandbox, head).await?;
+        self.set_head(&sandbox, head).await?;
         self.warm.give_back(sandbox);
         self.anticipated = Some(head.clone());
         Ok(())
@@ -136,7 +152,7 @@ impl Desk {
             sandbox.write((Root::Home, paths), 0, |_| Ok(())).await?;
         }
         if self.anticipated.take().as_ref() != Some(head) {
-            self.mirror.set_head(&sandbox, head).await?;
+            self.set_head(&sandbox, head).await?;
         }
         Ok(sandbox)
     }
@@ -146,7 +162,7 @@ impl Desk {
         if let Some(sandbox) = self.used.take()
             && !sandbox.has_empty_workspace().await.is_ok_and(|is_empty| is_empty)
         {
-            match self.mirror.collect(&sandbox, limits).await {
+            match self.collect_in(&sandbox, head, limits).await {
                 Ok(collection) => {
                     self.used = Some(sandbox);
                     return Ok(collection);
@@ -162,9 +178,36 @@ impl Desk {
             sandbox = self.warm.take().await?;
         }
         self.mirror.describe(&sandbox, Some(head)).await?;
-        let collection = self.mirror.collect(&sandbox, limits).await?;
+        let collection = self.collect_in(&sandbox, head, limits).await?;
         self.warm.give_back(sandbox);
         Ok(collection)
+    }
+
+    async fn collect_in(
+        &mut self,
+        sandbox: &Sandbox,
+        head: &Oid,
+        limits: &Guards,
+    ) -> Result<Collection> {
+        let journal = self.workshop.supervisor.journal.clone();
+        let (mut side_work, is_new) =
+            journal.read(|state| (state.side_work.clone(), state.has_uncollected_work()));
+        let collection = self.mirror.collect(sandbox, limits).await?;
+        // Once it is collected, a crash may leave the repository half rebuilt.
+        if is_new {
+            let limit = limits.max_diff_size;
+            side_work = self.mirror.collect_side_work(sandbox, head, &side_work, limit).await?;
+        }
+        if let Some(bundle) = side_work.unmerged().next().and(side_work.bundle.as_ref()) {
+            self.workshop.material.store.write_bundle(bundle)?;
+        }
+        if side_work.is_outdated {
+            journal.warn(format!(
+                "the agent's latest branches, stashes and worktrees are not saved: they are over {}, too many, or damaged",
+                limits.max_diff_size
+            ))?;
+        }
+        Ok(Collection { side_work, ..collection })
     }
 
     /// Makes the agent's files those of `commit`.

@@ -4,8 +4,9 @@ use std::fmt::Write;
 
 use super::decide::{Circling, circling};
 use crate::config::policy::Phase;
+use crate::guest::protocol::WORKSPACE;
 use crate::journal::RunState;
-use crate::journal::event::{CheckRun, Claim, Guard};
+use crate::journal::event::{CheckRun, Claim, Collection, Guard};
 use crate::journal::purpose::Check;
 use crate::text;
 
@@ -26,7 +27,9 @@ pub fn feedback(state: &RunState) -> String {
             .map(|note| format!("\n\nThe user reviewed it, and says:\n\n{note}"));
         if decision.discard {
             let gone = "The user discarded its changes. Try another way.";
-            return format!("## The last iteration\n\n{gone}{}\n\n", note.unwrap_or_default());
+            say(format!("{gone}{}", note.unwrap_or_default()));
+            last.collection.iter().flat_map(left_out).for_each(say);
+            return format!("## The last iteration\n\n{text}");
         }
         note.into_iter().for_each(|note| say(note.trim().to_owned()));
     }
@@ -53,12 +56,7 @@ pub fn feedback(state: &RunState) -> String {
         });
         say(format!("The work was refused before its checks:{}", lines.collect::<String>()));
     }
-    if let Some(work) = last.collection.as_ref().filter(|work| !work.unseen.is_empty()) {
-        say(format!(
-            "Ignored files are never kept, even if you add them to git: {}.",
-            text::defuse_line(&work.unseen.join(", "))
-        ));
-    }
+    last.collection.iter().flat_map(left_out).for_each(&mut say);
     let shared: Vec<String> = Check::of_run(settings).iter().map(Check::title).collect();
     let is_own = |check: &CheckRun| {
         state
@@ -117,6 +115,32 @@ pub fn feedback(state: &RunState) -> String {
         say("You are going in circles: the files have only been in states that they were in before. Try something different, or the run ends.".into());
     }
     if text.is_empty() { text } else { format!("## The last iteration\n\n{text}") }
+}
+
+/// Paragraphs on the work that would not be in the result.
+fn left_out(work: &Collection) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    let ignored: Vec<&String> = work.ignored_files().collect();
+    if !ignored.is_empty() {
+        paragraphs.push(format!(
+            "These files are ignored, so they are neither checked nor kept, even if you add them to git: {}. If they \
+             belong to the work, mend the rule that `git check-ignore -v` names.",
+            text::defuse_line(&text::list(&ignored, 20))
+        ));
+    }
+    let unmerged: Vec<String> = work.side_work.unmerged().map(ToString::to_string).collect();
+    if !unmerged.is_empty() {
+        paragraphs.push(format!(
+            "The files in {WORKSPACE} lack the changes in {}. Bring in whatever belongs to the task.",
+            text::list(&unmerged, 20)
+        ));
+    }
+    if work.side_work.is_outdated {
+        paragraphs.push(
+            "Your latest branches, stashes and worktrees could not be saved, and may be gone. Keep fewer and smaller ones.".into(),
+        );
+    }
+    paragraphs
 }
 
 /// In a fence that the output cannot close.

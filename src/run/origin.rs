@@ -6,7 +6,8 @@ use super::checklist::Checklist;
 use super::plan::Plan;
 use super::rig::Rig;
 use super::workflow::unmet_precondition;
-use crate::config::paths::PathPattern;
+use crate::config::paths::{PathPattern, resolve};
+use crate::config::until::NOTEBOOK_FILE;
 use crate::journal::event::{Lineage, Origin, Start};
 use crate::journal::{Record, RunFolder};
 use crate::problem::Problem;
@@ -54,9 +55,12 @@ async fn snapshot(plan: &Plan, rig: &Rig, folder: &RunFolder) -> Result<Origin> 
         .events
         .as_deref()
         .and_then(|file| file.strip_prefix(&repository.top).ok()?.to_str());
+    // The method needs its notebook, ignored or not.
+    let notebook = settings.features().and_then(|_| resolve(&plan.folder, NOTEBOOK_FILE));
     let ignores = ignores
         .into_iter()
         .chain(events.map(|file| PathPattern::literal(file).to_string()))
+        .chain(notebook.map(|path| format!("!{}", PathPattern::literal(&path))))
         .collect();
     let take = move || {
         let includes = &Includes::read(&settings.include, &repository, &keys)?;

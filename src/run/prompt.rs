@@ -85,7 +85,7 @@ impl Prompt<'_> {
                 checks.join(", ")
             ));
         }
-        rules.push("You need not commit. Only the files are kept: stashes and other branches are not. Begin your final message with one line that sums up the change, like a commit subject.".into());
+        rules.push("You need not commit. The result is the files as you leave them, without what is only in a stash, a worktree or another branch. Begin your final message with one line that sums up the change, like a commit subject.".into());
         for (name, service) in &settings.services {
             let ports: Vec<String> =
                 service.ports.iter().map(|port| format!("localhost:{port}")).collect();

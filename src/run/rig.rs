@@ -11,7 +11,6 @@ use super::halt::Halt;
 use super::sweep::sweep;
 use crate::config::Settings;
 use crate::config::hosts::HostPattern;
-use crate::config::until::NOTEBOOK_FILE;
 use crate::gate::{CachedSetup, Reuse, Services, Unwanted, Workshop};
 use crate::gateway::model::Provider;
 use crate::gateway::{Authority, Roots, Upstream, WebDoor};
@@ -128,11 +127,8 @@ impl Rig {
             logs: folder.logs(),
             halt: halt.token.clone(),
         };
-        let notebook = start.settings.no_local_context.then(|| start.path_of(NOTEBOOK_FILE));
-        let (material, services) = (
-            Material::new(store, start.origin.clone(), includes, notebook),
-            Services { kinds, journal: journal.clone() },
-        );
+        let (material, services) =
+            (Material::new(store, &start, includes), Services { kinds, journal: journal.clone() });
         Ok(Arc::new(Workshop::new(fleet, supervisor, material, services, reuse)?))
     }
 

@@ -43,7 +43,7 @@ impl Launcher {
                 .await?;
             let (mut mirror, sandbox) =
                 workshop.furnish(&mut Warm::new(fleet, site), &state.work).await?;
-            mirror.set_head(&sandbox, &state.tip).await?;
+            mirror.set_agents_head(&sandbox, &state.tip, &state.side_work).await?;
             let services = workshop.services.start().await?;
             let job = Job {
                 forwards: services.forwards.clone(),

@@ -60,9 +60,8 @@ fn is_litter(folder: &RunFolder) -> impl Fn(&Object) -> bool + use<> {
     let keep_all = matches!(state, Some(Err(_)));
     let unfinished = state.and_then(Result::ok).filter(|state| {
         let has_work = state.iterations() > 0 || state.work != state.start.origin.commit;
-        let is_collected = state.current.as_ref().is_none_or(|last| last.collection.is_some());
         // A queue may never come back to a run, and can rebuild it from the store if it does.
-        let is_set_aside = state.start.queue_task.is_some() && is_collected;
+        let is_set_aside = state.start.queue_task.is_some() && !state.has_uncollected_work();
         has_work
             && state
                 .ended

@@ -16,6 +16,8 @@ use crate::journal::{Event, Iteration, Oid};
 use crate::text;
 use crate::workspace::FileStat;
 
+const LEFT_OUT: &str = "The run has not ended, since some of your work would be missing from its result. If none of it is needed, just finish again.";
+
 impl Session {
     /// Records nothing if the run halts meanwhile, so that `resume` judges the iteration again.
     pub(super) async fn judge_iteration(&mut self) -> Result<()> {
@@ -64,6 +66,10 @@ impl Session {
             vanished: standing.headway.vanished,
             remarks: standing.remarks,
         };
+        if verdict.claim == Claim::Done && self.must_hear_what_is_left_out(&iteration, &work) {
+            verdict.claim = Claim::Unfinished;
+            verdict.remarks.push(LEFT_OUT.into());
+        }
         let is_done = verdict.claim == Claim::Done;
         // A step's criteria are about its end, so its loop is not checked on the way.
         let is_under_way = !is_done && !self.start.purpose.steps().is_empty();
@@ -90,6 +96,14 @@ impl Session {
         }
         self.journal.record(Event::Judged(verdict))?;
         self.note_progress()
+    }
+
+    /// Whether the run would end with work left out of its result, and the agent has not been told.
+    fn must_hear_what_is_left_out(&self, iteration: &Iteration, work: &Collection) -> bool {
+        let is_news = self.journal.read(|state| {
+            state.is_at_last_step() && work.leaves_out_more_than(state.last_collection())
+        });
+        is_news && !iteration.is_attended && !self.start.replays_format_1()
     }
 
     /// `words` is the final message of an agent that finished.

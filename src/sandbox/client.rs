@@ -174,13 +174,13 @@ impl Sandbox {
         self.ask(&Request::Digest { paths, except: None }).await
     }
 
+    pub async fn digest_except(&self, paths: Vec<BString>, except: &str) -> Result<Stamp> {
+        self.ask(&Request::Digest { paths, except: Some(except.into()) }).await
+    }
+
     /// Leaves out the objects: they grow with each commit, and one that nothing names has no effect.
     pub async fn repository_digest(&self) -> Result<Stamp> {
-        self.ask(&Request::Digest {
-            paths: vec![".git".into()],
-            except: Some(".git/objects".into()),
-        })
-        .await
+        self.digest_except(vec![".git".into()], ".git/objects").await
     }
 
     pub async fn stamps(&self, paths: Vec<BString>) -> Result<Vec<Stamp>> {

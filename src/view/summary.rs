@@ -56,7 +56,7 @@ pub(super) fn rows(
     store: &Store,
 ) -> Result<Vec<(&'static str, Vec<String>)>> {
     let rows = [
-        ("Review", review(state)),
+        ("Review", review(state, store)),
         (
             "Run",
             vec![format!(
@@ -79,12 +79,13 @@ pub(super) fn rows(
 }
 
 /// What needs a person's eye, the most serious first.
-fn review(state: &RunState) -> Vec<String> {
+fn review(state: &RunState, store: &Store) -> Vec<String> {
     let flags = state.flags.iter().map(|flag| format!("{}: {}", flag.path, flag.text));
     let vanished = state.vanished.iter().map(|name| format!("an open item vanished: {name}"));
     let untested = state.tip_verified.iter().flatten().filter(|check| check.found_no_tests);
     let untested = untested.map(|check| format!("`{}` found no tests to run", check.command));
     vanished
+        .chain(left_out(state, store))
         .chain(flags)
         .chain(untested)
         .chain(
@@ -94,6 +95,30 @@ fn review(state: &RunState) -> Vec<String> {
                 .map(|command| format!("`{command}` is flaky: it passed only on a retry")),
         )
         .collect()
+}
+
+/// The agent's work that is not in the result, and how to get it.
+fn left_out(state: &RunState, store: &Store) -> Vec<String> {
+    let mut items = Vec::new();
+    let unmerged: Vec<String> = state.side_work.unmerged().map(ToString::to_string).collect();
+    if !unmerged.is_empty() {
+        items.push(format!("the result lacks the agent's work in {}", text::list(&unmerged, 5)));
+        items.extend(state.side_work.bundle.iter().map(|bundle| {
+            let file = shell_word(&store.bundle_file(bundle).to_string_lossy());
+            format!(
+                "to get it: git fetch --no-tags {file} 'refs/*:refs/remotes/{}/*'",
+                state.start.run
+            )
+        }));
+    }
+    if let Some(work) = state.last_collection() {
+        let mut ignored = work.ignored_sources.clone();
+        ignored.retain(|path| !work.unseen.contains(path));
+        if !ignored.is_empty() {
+            items.push(format!("the result lacks the agent's ignored {}", text::list(&ignored, 5)));
+        }
+    }
+    items
 }
 
 fn progress(state: &RunState) -> Vec<String> {

@@ -7,17 +7,18 @@ use anyhow::{Result, ensure};
 use bstr::BString;
 
 use super::mirror::{FileRecord, Mirror};
-use super::path;
+use super::{ignored, path};
 use crate::config::policy::Guards;
 use crate::config::units::Size;
 use crate::guest::archive;
 use crate::guest::protocol::{Difference, Found, MAX_NEW_PATHS};
-use crate::journal::event::{Collection, Guard, Refusal};
+use crate::journal::event::{Collection, Guard, Refusal, SideWork};
 use crate::sandbox::Sandbox;
 use crate::text;
 
 /// One is enough to refuse the work; a few more show the pattern.
 const MAX_REFUSALS: usize = 20;
+const MAX_IGNORED_SOURCES: usize = 20;
 
 impl Mirror {
     /// Follows `describe`. A file that is refused stays in the volume, and is refused again until
@@ -30,7 +31,8 @@ impl Mirror {
             }
         };
         let (mut in_submodules, unseen) = (Vec::new(), self.staged_but_ignored(sandbox).await?);
-        for Difference { path, found } in self.scan(sandbox).await?.differences {
+        let scanned = self.scan(sandbox).await?;
+        for Difference { path, found } in scanned.differences {
             let submodule = self
                 .material
                 .origin
@@ -90,15 +92,37 @@ impl Mirror {
         let (known, strays) =
             in_submodules.into_iter().partition(|path| self.files.contains_key(path));
         self.rewrite(sandbox, strays, known).await?;
-        let store = self.material.store.clone();
-        if gone.is_empty() && changed.is_empty() {
-            return Ok(Collection {
-                snapshot: self.commit.clone(),
-                tree: store.tree_of(&self.commit)?,
-                refusals,
-                unseen,
-            });
+        if !gone.is_empty() || !changed.is_empty() {
+            self.store_changes(sandbox, gone, changed).await?;
         }
+        Ok(Collection {
+            snapshot: self.commit.clone(),
+            tree: self.material.store.tree_of(&self.commit)?,
+            refusals,
+            unseen,
+            ignored_sources: self.agents_own(scanned.ignored_sources),
+            side_work: SideWork::default(),
+        })
+    }
+
+    /// Those of these ignored source files that neither setup nor a build seems to have made.
+    fn agents_own(&self, mut paths: Vec<BString>) -> Vec<String> {
+        paths.retain(|path| !self.installed.ignored_sources.contains(path));
+        let paths = ignored::written_by_hand(paths, &self.files);
+        paths
+            .iter()
+            .take(MAX_IGNORED_SOURCES)
+            .map(|path| text::clip(&path.to_string(), 200))
+            .collect()
+    }
+
+    async fn store_changes(
+        &mut self,
+        sandbox: &Sandbox,
+        gone: Vec<BString>,
+        changed: Vec<(BString, FileRecord)>,
+    ) -> Result<()> {
+        let store = self.material.store.clone();
         let parent = self.dressed.clone();
         let paths = changed.iter().map(|(path, _)| path.clone()).collect();
         let ((dressed, tree), gone, changed) = sandbox
@@ -126,9 +150,9 @@ impl Mirror {
         }
         self.installed.files.retain(|path, _| !touched.contains(path));
         self.files.extend(changed);
-        let (snapshot, tree) = self.material.undress((dressed.clone(), tree), &self.commit)?;
-        (self.commit, self.dressed) = (snapshot.clone(), dressed);
-        Ok(Collection { snapshot, tree, refusals, unseen })
+        let (snapshot, _) = self.material.undress((dressed.clone(), tree), &self.commit)?;
+        (self.commit, self.dressed) = (snapshot, dressed);
+        Ok(())
     }
 }
 

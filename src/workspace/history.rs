@@ -36,6 +36,19 @@ pub(super) struct History {
     /// Files that only wrecking or repacking it would touch, and then git's own index.
     watched: Vec<BString>,
     stamps: Vec<Stamp>,
+    /// A digest of the agent's branches and the like, once it has been given them.
+    pub refs: Option<Stamp>,
+}
+
+impl History {
+    pub fn head(&self) -> Option<&Oid> {
+        self.head.as_ref()
+    }
+
+    /// Has the next `set_head` make a new repository.
+    pub fn forget(&mut self) {
+        self.head = None;
+    }
 }
 
 impl Mirror {
@@ -48,7 +61,7 @@ impl Mirror {
             Some(notebook) => (&notebook.twin_of(head)?, notebook.remove_from(&self.commit)?.0),
             None => (head, self.commit.clone()),
         };
-        // The agent's own commits may hold its entries in a hidden notebook, so none are kept.
+        // The agent's commits on `main` may hold its entries in a hidden notebook, so none are kept.
         let has_history = material.notebook.is_none();
         let known = self.history.head.take().filter(|_| has_history);
         let known = match known {
@@ -125,6 +138,16 @@ impl Mirror {
         Ok(paths.take(5).map(|path| crate::text::clip(&path.to_string(), 200)).collect())
     }
 
+    /// Replaces the repository's settings, and removes its hooks.
+    pub(super) async fn reset_git_settings(&self, sandbox: &Sandbox) -> Result<()> {
+        let settings = git_settings(&self.commit);
+        let write = move |archive: &mut crate::sandbox::ArchiveWriter| {
+            Ok(archive.add_bytes(b".git/config", Mode::File, settings.as_bytes())?)
+        };
+        let remove = vec![".git/hooks".into(), ".git/commondir".into()];
+        sandbox.write((Root::Workspace, remove), 0, write).await
+    }
+
     /// Whether the watched files have kept their stamps, but for this many at the end.
     async fn is_intact(&self, sandbox: &Sandbox, spare: usize) -> Result<bool> {
         let stamps = sandbox.stamps(self.history.watched.clone()).await?;
@@ -141,12 +164,10 @@ impl Mirror {
         head: &Oid,
     ) -> Result<()> {
         let store = &self.material.store;
-        let format =
-            if head.as_str().len() == 64 { "1\n[extensions]\nobjectformat = sha256" } else { "0" };
         let texts = [
             ("HEAD", "ref: refs/heads/main\n".to_owned()),
             ("refs/heads/main", format!("{head}\n")),
-            ("config", format!("[core]\nrepositoryformatversion = {format}\n[gc]\nauto = 0\n")),
+            ("config", git_settings(head)),
             ("info/exclude", self.excludes.join("\n") + "\n"),
         ];
         let mut files: Vec<(String, PathBuf)> = files
@@ -188,6 +209,13 @@ impl Mirror {
             .await?;
         Ok(())
     }
+}
+
+/// For a repository with ids like this one.
+fn git_settings(id: &Oid) -> String {
+    let format =
+        if id.as_str().len() == 64 { "1\n[extensions]\nobjectformat = sha256" } else { "0" };
+    format!("[core]\nrepositoryformatversion = {format}\n[gc]\nauto = 0\n")
 }
 
 /// `moved` leads to the new head, and `uncommitted` from there to the files.

@@ -23,6 +23,7 @@ pub struct Installed {
     empty_folders: BTreeSet<BString>,
     /// The project's own files that setup changed or removed.
     pub(super) changed: BTreeSet<BString>,
+    pub(super) ignored_sources: BTreeSet<BString>,
 }
 
 impl Installed {
@@ -120,7 +121,9 @@ impl Mirror {
         loop {
             self.describe(sandbox, None).await?;
             let (known, mut is_complete) = (self.installed.files.len(), true);
-            for difference in self.scan(sandbox).await?.differences {
+            let scanned = self.scan(sandbox).await?;
+            self.installed.ignored_sources.extend(scanned.ignored_sources);
+            for difference in scanned.differences {
                 let (path, installed) = (difference.path, &mut self.installed);
                 match difference.found {
                     _ if self.files.contains_key(&path) => _ = installed.changed.insert(path),

@@ -12,10 +12,11 @@ use super::notebook::HiddenNotebook;
 use super::overlay::Overlay;
 use super::{Blob, Change, Includes, Store};
 use crate::config::paths::PathPattern;
+use crate::config::until::NOTEBOOK_FILE;
 use crate::guest::archive::{Entry, Mode, as_path};
 use crate::guest::protocol::{KnownFile, Root, Scanned, Stamp};
 use crate::journal::Oid;
-use crate::journal::event::Origin;
+use crate::journal::event::{Origin, Start};
 use crate::sandbox::Sandbox;
 
 /// Removing litter can uncover more, such as the files that a stray `.gitignore` hid.
@@ -27,19 +28,22 @@ pub struct Material {
     pub origin: Origin,
     pub includes: Includes,
     pub(super) overlay: Option<Overlay>,
+    notebook_path: Option<BString>,
     pub(super) notebook: Option<HiddenNotebook>,
 }
 
 impl Material {
-    /// `hidden` is the path of a notebook that no sandbox may read.
-    pub fn new(
-        store: Store,
-        origin: Origin,
-        includes: Includes,
-        hidden: Option<String>,
-    ) -> Arc<Self> {
-        let notebook = hidden.map(|path| HiddenNotebook::new(path, &store, &origin));
-        Arc::new(Self { overlay: Overlay::of(&store, &origin), notebook, store, origin, includes })
+    pub fn new(store: Store, run: &Start, includes: Includes) -> Arc<Self> {
+        let origin = run.origin.clone();
+        let hidden = run.settings.no_local_context.then(|| run.path_of(NOTEBOOK_FILE));
+        Arc::new(Self {
+            overlay: Overlay::of(&store, &origin),
+            notebook_path: run.notebook().map(BString::from),
+            notebook: hidden.map(|path| HiddenNotebook::new(path, &store, &origin)),
+            store,
+            origin,
+            includes,
+        })
     }
 
     /// A commit as a sandbox has it.
@@ -255,17 +259,21 @@ impl Mirror {
             stamp: *stamp,
             committed: false,
         });
-        sandbox
-            .learn(self.files.iter().map(known).chain(installed).collect(), self.excludes.clone())
-            .await
+        let mut files: Vec<KnownFile> = self.files.iter().map(known).chain(installed).collect();
+        // No ignore rule hides the agent's notebook. The last entry for a path counts.
+        if let Some(path) = self.material.notebook_path.clone().filter(|_| head.is_some()) {
+            let stamp = self.files.get(&path).copied().unwrap_or_default().stamp;
+            files.push(KnownFile { path, stamp, committed: true });
+        }
+        sandbox.learn(files, self.excludes.clone()).await
     }
 
     /// No ignore rule of the agent's can bring an included file into the work.
     pub(super) async fn scan(&self, sandbox: &Sandbox) -> Result<Scanned> {
         let mut findings = sandbox.scan().await?;
-        findings
-            .differences
-            .retain(|difference| !self.material.includes.covers(as_path(&difference.path)));
+        let is_included = |path: &BString| self.material.includes.covers(as_path(path));
+        findings.differences.retain(|difference| !is_included(&difference.path));
+        findings.ignored_sources.retain(|path| !is_included(path));
         Ok(findings)
     }
 

@@ -126,3 +126,15 @@ fn without_local_context_no_sandbox_can_find_an_earlier_entry() {
     run(&project, &agent, &["--no-local-context", "--check", search, "--setup", search]).exits(0);
     assert_eq!(project.landed("ELN.md"), "FIRST ENTRY\nSECOND ENTRY\nTHIRD ENTRY");
 }
+
+#[test]
+fn an_ignored_notebook_is_kept() {
+    let project = with_steps();
+    project.sh("git rm -q ELN.md; echo ELN.md >>.gitignore; git commit -qam ignore");
+    let agent =
+        |number| format!("echo entry {number} >>ELN.md; {}", write(number, "done", "works"));
+    run(&project, &agent(1), &["--apply"]).exits(0);
+    project.write("features/002.feature", feature("todo", "Part 2", "works"));
+    run(&project, &agent(2), &["--apply"]).exits(0);
+    assert_eq!(project.read("ELN.md"), "entry 1\nentry 2\n");
+}

@@ -28,6 +28,7 @@ mod report;
 mod repositories;
 mod resources;
 mod settings;
+mod side_work;
 mod stopping;
 mod stored;
 mod support;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use crate::config::until::{NOTEBOOK_FILE, REQUIREMENTS_FILE};
+use crate::config::until::REQUIREMENTS_FILE;
 use crate::journal::event::Brief;
 use crate::journal::purpose::Purpose;
 use crate::workspace::{Change, Store};
@@ -26,7 +26,7 @@ impl Method {
                 .filter(|_| matches!(run.purpose, Purpose::Planning))
                 .map(|file| run.path_of(file)),
             requirements: (is_bdd && !is_attended).then(|| run.path_of(REQUIREMENTS_FILE)),
-            notebook: is_bdd.then(|| run.path_of(NOTEBOOK_FILE)),
+            notebook: run.notebook(),
         }
     }
 

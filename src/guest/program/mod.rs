@@ -8,6 +8,7 @@ mod process;
 mod relay;
 mod rules;
 mod scan;
+mod sources;
 mod stamp;
 mod terminal;
 
@@ -40,7 +41,11 @@ impl Guest {
     fn scan(&self) -> io::Result<Scanned> {
         let found = self.baseline.lock().expect("a panic aborts").scan(Path::new("."))?;
         let has_other_files = found.has_ignored || !files::list_folder(Path::new(HOME))?.is_empty();
-        Ok(Scanned { differences: found.differences, has_other_files })
+        Ok(Scanned {
+            differences: found.differences,
+            ignored_sources: found.ignored_sources,
+            has_other_files,
+        })
     }
 }
 

@@ -17,12 +17,14 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 
 use super::files::unlock_folder;
 use super::rules::{self, Scope};
+use super::sources;
 use super::stamp::{Clock, stamp};
 use crate::guest::archive::as_path;
 use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, Stamp};
 
 /// Leaves room for the workspace's own path within the system's 4096.
 const MAX_PATH_BYTES: usize = 4000;
+const MAX_IGNORED_SOURCES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Baseline {
@@ -39,6 +41,7 @@ struct Folder {
 #[derive(Default)]
 pub struct Findings {
     pub differences: Vec<Difference>,
+    pub ignored_sources: Vec<BString>,
     pub has_ignored: bool,
 }
 
@@ -59,7 +62,12 @@ impl Baseline {
     pub fn scan(&mut self, workspace: &Path) -> io::Result<Findings> {
         let excludes =
             self.excludes.take().ok_or_else(|| io::Error::other("nothing to compare with"))?;
-        let scan = Scan { workspace, new_paths: AtomicUsize::new(0), clock: Clock::default() };
+        let scan = Scan {
+            workspace,
+            new_paths: 0.into(),
+            ignored_sources: 0.into(),
+            clock: Clock::default(),
+        };
         let root = || scan.folder(&Scope::root(workspace, &excludes), Some(&self.root));
         let findings = super::in_parallel(root);
         scan.clock.outwait(workspace)?;
@@ -130,6 +138,7 @@ fn list(folder: &Path) -> io::Result<(OwnedFd, Vec<BString>)> {
 struct Scan<'a> {
     workspace: &'a Path,
     new_paths: AtomicUsize,
+    ignored_sources: AtomicUsize,
     clock: Clock,
 }
 
@@ -140,6 +149,9 @@ impl Scan<'_> {
             findings.report(&scope.path, Found::Unreadable);
             return findings;
         };
+        if known.is_none() && names.iter().any(|name| name == ".git") && self.is_worktree(scope) {
+            return Findings { has_ignored: true, ..findings };
+        }
         if names.is_empty() && !scope.is_root() && !scope.is_ignored() {
             self.report_new(&mut findings, &scope.path, Found::Litter);
         }
@@ -172,10 +184,14 @@ impl Scan<'_> {
         let inner = |name: &&BString| {
             let (inner, known) =
                 (scope.inner(as_path(name)), known.and_then(|known| known.folders.get(*name)));
-            match known.is_none() && inner.is_ignored() {
-                true => Findings { has_ignored: true, ..Findings::default() },
-                false => self.folder(&inner, known),
+            if known.is_some() || !inner.is_ignored() {
+                return self.folder(&inner, known);
             }
+            let mut findings = Findings { has_ignored: true, ..Findings::default() };
+            for path in sources::below(self.workspace, &inner.path) {
+                self.report_ignored_source(&mut findings, &path);
+            }
+            findings
         };
         let inner: Vec<Findings> = if rayon::current_thread_index().is_some() {
             folders.par_iter().map(inner).collect()
@@ -184,9 +200,18 @@ impl Scan<'_> {
         };
         for inner in inner {
             findings.differences.extend(inner.differences);
+            findings.ignored_sources.extend(inner.ignored_sources);
             findings.has_ignored |= inner.has_ignored;
         }
         findings
+    }
+
+    /// Whether a folder is another checkout of the workspace's repository.
+    fn is_worktree(&self, scope: &Scope) -> bool {
+        let file = self.workspace.join(&scope.path).join(".git");
+        file.symlink_metadata()
+            .is_ok_and(|data| data.is_file() && data.len() <= MAX_PATH_BYTES as u64)
+            && std::fs::read(file).is_ok_and(|text| text.contains_str(".git/worktrees/"))
     }
 
     fn file(
@@ -218,10 +243,18 @@ impl Scan<'_> {
         found: Found,
     ) {
         let path = scope.path.join(as_path(name));
-        if scope.ignores(&path, false) {
-            findings.has_ignored = true
-        } else {
-            self.report_new(findings, &path, found)
+        if !scope.ignores(&path, false) {
+            return self.report_new(findings, &path, found);
+        }
+        findings.has_ignored = true;
+        if matches!(found, Found::File { .. }) && sources::is_source(&path) {
+            self.report_ignored_source(findings, &path);
+        }
+    }
+
+    fn report_ignored_source(&self, findings: &mut Findings, path: &Path) {
+        if self.ignored_sources.fetch_add(1, Ordering::Relaxed) < MAX_IGNORED_SOURCES {
+            findings.ignored_sources.push(path.as_os_str().as_bytes().into());
         }
     }
 

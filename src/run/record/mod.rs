@@ -70,7 +70,9 @@ impl Recording {
     /// Every state of the files that the journal names.
     fn work(&self) -> Vec<Oid> {
         let named = |record: &Record| match &record.event {
-            Event::Collected(work) => vec![work.snapshot.clone()],
+            Event::Collected(work) => {
+                work.side_work.bundle.iter().chain([&work.snapshot]).cloned().collect()
+            }
             Event::Judged(verdict) => {
                 verdict.passed.iter().chain(&verdict.restored).cloned().collect()
             }

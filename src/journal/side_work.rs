@@ -1,0 +1,66 @@
+//! What the agent has in its repository besides the workspace's files. It is part of the stored format.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Oid;
+use crate::text;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SideWork {
+    pub items: Vec<SideItem>,
+    /// A commit of the run store, whose one file is a git bundle of the items. `None` if they add
+    /// no commit to the start.
+    pub bundle: Option<Oid>,
+    /// Whether the last attempt to save them failed, so that these are an earlier iteration's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outdated: bool,
+}
+
+impl SideWork {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The items with changes that the workspace's files lack.
+    pub fn unmerged(&self) -> impl Iterator<Item = &SideItem> {
+        self.items.iter().filter(|item| !item.is_merged)
+    }
+}
+
+/// Its ids are those of the agent's repository, and name nothing in the run store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SideItem {
+    pub kind: SideKind,
+    /// A stash's message, or a worktree's folder.
+    pub name: String,
+    pub id: Oid,
+    pub tree: Oid,
+    /// The branch or commit that a worktree is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<String>,
+    /// Whether its changes have been in the workspace's files.
+    pub is_merged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SideKind {
+    Branch,
+    Tag,
+    Stash,
+    Worktree,
+}
+
+impl fmt::Display for SideKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for SideItem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the {} `{}`", self.kind, text::defuse_line(&text::clip(&self.name, 100)))
+    }
+}

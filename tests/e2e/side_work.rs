@@ -1,0 +1,118 @@
+//! P7 for work that is not among the files that land: on a branch, in a stash or a worktree, or ignored.
+
+use crate::support::engine::remove_all_of;
+use crate::support::{DONE, Project, assert_has, steps};
+
+const SIDE_BRANCH: &str = "git checkout -qb side; echo new >side.txt; git add .; git commit -qm side; git checkout -q main";
+
+/// Runs the command that the summary gives, and returns the prefix of what it fetched.
+fn fetch(project: &Project) -> String {
+    let summary = project.ralphbox(&["status"]).exits(0).stdout;
+    let (_, command) = summary.split_once("to get it: ").expect("a command");
+    project.sh(command.lines().next().unwrap());
+    project.run_id()
+}
+
+#[test]
+fn the_agent_hears_of_a_side_branch_before_the_run_may_end_and_can_merge_it() {
+    let project = Project::new();
+    let agent = steps(&[&format!("{SIDE_BRANCH}; DONE"), "git merge -q side; DONE"]);
+    let ran = project.agent(&agent, &[]).exits(0).never_says("the result lacks");
+    assert_eq!(ran.json()["iterations"], 2);
+    assert_has(&project.log("2-prompt.md"), "lack the changes in the branch `side`");
+    assert_eq!(project.landed("side.txt"), "new");
+}
+
+#[test]
+fn work_that_the_agent_leaves_aside_is_named_and_kept_for_the_user() {
+    let project = Project::new();
+    let detached = "git checkout -q --detach; touch loose; git add .; git commit -qm loose";
+    let agent = steps(&[&format!("{SIDE_BRANCH}; {detached}; git checkout -q main; DONE"), "DONE"]);
+    project
+        .agent(&agent, &[])
+        .exits(0)
+        .says("the result lacks the agent's work in the branch `detached-");
+    project.ralphbox(&["clean"]).exits(0).says("Kept");
+    let remote = fetch(&project);
+    assert_eq!(project.git(&format!("show {remote}/heads/side:side.txt")), "new");
+    assert_has(&project.git("log --remotes --format=%s"), "loose");
+}
+
+#[test]
+fn a_branch_whose_work_is_in_the_files_stays_and_holds_nothing_up() {
+    let project = Project::new();
+    let agent = steps(&[
+        "git checkout -qb work; echo two >a.txt; git commit -qam two",
+        "git rev-parse -q --verify work && echo three >a.txt; git branch start HEAD~",
+        "git rev-parse -q --verify start && echo four >>a.txt; git stash -q; git stash apply -q; DONE",
+    ]);
+    let ran = project.agent(&agent, &["--max-iterations", "3"]).exits(0).never_says("without the");
+    assert_eq!(
+        (&ran.json()["iterations"], project.landed("a.txt")),
+        (&3.into(), "three\nfour".into())
+    );
+}
+
+#[test]
+fn stashes_and_worktrees_outlast_an_iteration_a_wrecked_repository_and_the_volumes() {
+    let project = Project::new();
+    let leave = "echo first >a.txt; git stash -qm first; echo second >new; git stash -qum second
+        git worktree add -q .worktrees/f -b f; (cd .worktrees/f; echo f >f.txt; git add .; git commit -qm f; echo dirty >a.txt)
+        git worktree add -q --detach /tmp/g; echo g >/tmp/g/g.txt";
+    let look = r#"set -e; test "$(git stash list --format=%gs | xargs)" = 'On main: second On main: first'
+        test "$(git -C .worktrees/f status -sb | xargs)" = '## f M a.txt'; cat .worktrees/f/f.txt /tmp/g/g.txt
+        echo $RALPHBOX_ITERATION >>seen"#;
+    let agent = steps(&[
+        leave,
+        &format!("{look}; rm -rf .git"),
+        look,
+        &format!("{look}; git stash pop -q; git stash pop -q; DONE"),
+    ]);
+    project.agent(&agent, &["--max-iterations", "3"]).exits(3);
+    remove_all_of(&project.run_id());
+    project.ralphbox(&["resume", "--max-iterations", "4"]).exits(0).says("the worktree `/tmp/g`");
+    assert_eq!(project.landed("seen"), "2\n3\n4");
+    let changed = project.git(&format!("diff --name-only main ralphbox/{}", project.run_id()));
+    assert_eq!(changed, "a.txt\nnew\nseen");
+}
+
+#[test]
+fn a_branch_outlasts_a_kill_and_an_export() {
+    let project = Project::new();
+    let agent =
+        steps(&[&format!("{SIDE_BRANCH}; echo waiting; sleep 100"), "git merge -q side; DONE"]);
+    project.spawn_agent(&agent, &[]).after("│ waiting").signal("KILL").finish();
+    project.ralphbox(&["export", "-o", "../record.tgz"]).exits(0);
+    project.ralphbox(&["clean", "--force"]).exits(0);
+    project.ralphbox(&["resume", "../record.tgz"]).exits(0);
+    assert_eq!(project.landed("side.txt"), "new");
+}
+
+#[test]
+fn branches_too_large_to_save_are_told_to_the_agent_and_the_user() {
+    let project = Project::new();
+    let policy =
+        project.write("../policy.toml", "extends = 'standard'\n[guards]\nmax-diff-size = '10k'\n");
+    let large = SIDE_BRANCH.replace("echo new", "head -c 50000 /dev/urandom");
+    let agent = steps(&[&format!("{large}; DONE"), "DONE"]);
+    project.agent(&agent, &["--policy", policy.to_str().unwrap()]).exits(0).says("are not saved");
+    assert_has(&project.log("2-prompt.md"), "could not be saved");
+}
+
+#[test]
+fn ignored_source_is_told_to_the_agent_and_the_user_and_build_output_is_not() {
+    let project = Project::new();
+    project.commit(&[(".gitignore", "lib/\ndist/\nmade.py\n"), ("src/main.ts", "")]);
+    let write = "mkdir -p src/lib dist; touch src/lib/util.ts dist/main.js; DONE";
+    let ran = project.agent(&steps(&[write]), &["--setup", "touch made.py"]).exits(0);
+    assert_eq!(ran.json()["iterations"], 2);
+    ran.says("the result lacks the agent's ignored src/lib/util.ts\n");
+    assert_has(&project.log("2-prompt.md"), "add them to git: src/lib/util.ts. ");
+
+    let mend = format!("sed -i s,^lib,/lib, .gitignore; {DONE}");
+    project
+        .agent(&steps(&[write, &mend]), &["--setup", "touch made.py"])
+        .exits(0)
+        .never_says("the result lacks");
+    assert_eq!(project.landed("src/lib/util.ts"), "");
+}
