@@ -3,6 +3,7 @@ use anyhow::Result;
 use super::selection::project_top;
 use crate::config::units::Size;
 use crate::gate::{CachedSetup, Unwanted};
+use crate::journal::event::Outcome;
 use crate::journal::{Reader, RunFolder};
 use crate::run::sweep;
 use crate::sandbox::docker::Docker;
@@ -20,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     all: bool,
 
-    /// Also remove runs whose work never landed
+    /// Also remove runs whose work never landed, and with --all the volumes of a deleted state folder at this path
     #[arg(long)]
     force: bool,
 }
@@ -39,7 +40,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
         });
     }
 
-    let (mut runs, mut bytes, mut lines) = (0, 0, Vec::new());
+    let (mut runs, mut bytes, mut lines, mut unfinished) = (0, 0, Vec::new(), Vec::new());
     for folder in folders {
         if !is_named && folder.is_live() {
             continue;
@@ -58,12 +59,28 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
             .filter_map(|file| file.metadata().ok())
             .map(|file| file.len())
             .sum::<u64>();
+        if !Reader::summary(&folder).is_ok_and(|run| run.outcome == Outcome::Complete) {
+            unfinished.push(folder.id.clone());
+        }
         folder.remove()?;
         runs += 1;
     }
     let objects = match Docker::connect().await {
         Ok(docker) => {
-            let objects = sweep(&docker, None).await?;
+            let mut objects = sweep(&docker, None).await?;
+            // These may be from when the host had another name, or the state folder another path.
+            for run in &unfinished {
+                objects.extend(sweep(&docker, Some(run)).await?);
+            }
+            if args.all && args.force {
+                let orphans = docker.remove_orphans().await?;
+                lines.extend((orphans > 0).then(|| {
+                    Line::plain(format!(
+                        "Removed {} of deleted state folders.",
+                        count(orphans, "volume")
+                    ))
+                }));
+            }
             let unwanted = if is_named {
                 Unwanted::Old
             } else if args.all {

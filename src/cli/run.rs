@@ -169,7 +169,7 @@ fn mention_unfinished_run(plan: &Plan, terminal: &Terminal) -> Result<()> {
     let task = digest(plan.task.text.as_bytes());
     let is_same = |folder: &RunFolder| {
         Reader::heading(folder)
-            .is_ok_and(|run| run.task.digest == task && run.repository == plan.repository.top)
+            .is_ok_and(|run| run.task.digest == task && run.belongs_to(&plan.repository.top))
     };
     let latest = RunFolder::all()?.into_iter().take(100).find(is_same);
     let summary = latest.as_ref().and_then(|folder| Reader::summary(folder).ok());

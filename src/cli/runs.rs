@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use crate::journal::event::Summary;
 use crate::journal::{Reader, RunFolder};
+use crate::run::recover;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Repository;
 
@@ -35,7 +36,8 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     for folder in RunFolder::all()? {
         let Ok(run) = Reader::heading(&folder) else { continue };
         if here.as_ref().is_none_or(|here| run.belongs_to(&here.top)) {
-            match Reader::summary(&folder) {
+            let summary = Reader::summary(&folder);
+            match summary.or_else(|_| recover(&folder).and_then(|()| Reader::summary(&folder))) {
                 Ok(summary) => rows.push(Row {
                     summary,
                     started: run.at,

@@ -10,7 +10,7 @@ use crate::config::layers::{Layer, Stack};
 use crate::config::{Keys, Settings};
 use crate::journal::RunFolder;
 use crate::problem::Problem;
-use crate::run::Sources;
+use crate::run::{Sources, recover};
 use crate::workspace::Repository;
 
 #[derive(clap::Args)]
@@ -28,6 +28,11 @@ impl WhichRun {
     }
 
     pub fn folder(&self) -> Result<RunFolder> {
+        let folder = self.find()?;
+        recover(&folder).map(|()| folder)
+    }
+
+    fn find(&self) -> Result<RunFolder> {
         if let Some(name) = &self.run {
             return RunFolder::named(name);
         }

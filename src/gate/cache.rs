@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::dirs;
 use crate::gateway::Shelf;
+use crate::guest::archive::as_path;
 use crate::guest::protocol::Stamp;
 use crate::sandbox::Site;
 use crate::sandbox::engine::Engine;
@@ -19,6 +20,8 @@ use crate::workspace::Wear;
 /// Enough for going back and forth between two branches.
 const KEPT_PER_REPOSITORY: usize = 2;
 const INVENTORY: &str = "inventory";
+/// Holds the path of the checkout that it was made for.
+const REPOSITORY: &str = "repository";
 const DOWNLOADS: &str = "downloads";
 /// Begins the name of an empty file that stands for a pair of volumes.
 const VOLUMES: &str = "volumes";
@@ -69,6 +72,7 @@ impl CachedSetup {
             };
             lock.lock_shared()?;
             if folder.exists() {
+                fs_err::write(folder.join(REPOSITORY), repository.as_os_str().as_encoded_bytes())?;
                 return Ok(Self { folder, lock });
             }
         }
@@ -112,7 +116,8 @@ impl CachedSetup {
         Ok(draft.persist(self.folder.join(INVENTORY)).map(drop)?)
     }
 
-    /// Removes those that were never finished, a repository's older ones, and the unwanted.
+    /// Removes those that were never finished, a repository's older ones, those of checkouts that are
+    /// gone, and the unwanted.
     /// Returns how many went.
     pub async fn prune(engine: &dyn Engine, unwanted: Unwanted<'_>) -> Result<usize> {
         let (mut kept, mut removed) = (Vec::new(), 0);
@@ -124,6 +129,7 @@ impl CachedSetup {
                 Unwanted::All => false,
             };
             if is_wanted
+                && !has_lost_its_checkout(&folder)
                 && folder.join(INVENTORY).exists()
                 && kept.iter().filter(|other| **other == repository).count() < KEPT_PER_REPOSITORY
             {
@@ -150,6 +156,11 @@ pub enum Unwanted<'a> {
     Old,
     Of(&'a Path),
     All,
+}
+
+fn has_lost_its_checkout(folder: &Path) -> bool {
+    std::fs::read(folder.join(REPOSITORY))
+        .is_ok_and(|path| as_path(&path).try_exists().is_ok_and(|exists| !exists))
 }
 
 fn root() -> Result<PathBuf> {

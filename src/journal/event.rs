@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::AddAssign;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,10 @@ pub enum Event {
     Resumed {
         settings: Box<Settings>,
         policy: Box<Policy>,
+    },
+    /// The user's checkout has a new path.
+    Moved {
+        repository: PathBuf,
     },
     /// Keeps the working time of a silent agent from being lost in a crash.
     Tick,
@@ -134,8 +139,19 @@ pub enum Event {
     Applied {
         commit: Oid,
     },
-    /// Always last, until a resume.
+    /// Last until a resume, but for `Applied` and `Moved`.
     Ended(Ending),
+}
+
+impl Event {
+    /// The commits that it adds to the run store.
+    pub fn commits(&self) -> Vec<&Oid> {
+        match self {
+            Self::Collected(work) => work.side_work.bundle.iter().chain([&work.snapshot]).collect(),
+            Self::Judged(verdict) => verdict.passed.iter().chain(&verdict.restored).collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,6 +40,7 @@ impl RunState {
                 self.settle();
                 (self.ended, self.waiting) = (None, None);
             }
+            Event::Moved { repository } => self.start.brief.move_to(repository),
             Event::Warning { text } => self.warnings.push(text.clone()),
             Event::WorkspaceFilled { site } => {
                 self.workspace_site = Some(site.clone());

@@ -132,6 +132,11 @@ impl RunFolder {
         self.path.join("journal.jsonl")
     }
 
+    /// A second copy of the journal's first line, without which nothing else could be used.
+    pub fn start_copy(&self) -> PathBuf {
+        self.path.join("start.json")
+    }
+
     pub fn store(&self) -> PathBuf {
         self.path.join("store.git")
     }
@@ -139,6 +144,15 @@ impl RunFolder {
     /// What setup made in the agent's volumes of this name.
     pub fn installed(&self, site: &str) -> PathBuf {
         self.path.join(format!("{site}.installed"))
+    }
+
+    /// The name of the agent's newest volumes, by those files.
+    pub fn latest_site(&self) -> Option<String> {
+        let files = self.path.read_dir().ok()?.flatten().map(|file| file.path());
+        let notes = files.filter(|file| file.extension().is_some_and(|kind| kind == "installed"));
+        let newest =
+            notes.max_by_key(|file| file.metadata().and_then(|data| data.modified()).ok())?;
+        Some(newest.file_stem()?.display().to_string())
     }
 
     pub fn logs(&self) -> PathBuf {

@@ -1,5 +1,6 @@
 //! A run's append-only record of typed events, and the state that they add up to.
 
+mod checkout;
 mod clock;
 mod ending;
 pub mod event;
@@ -12,10 +13,12 @@ mod reader;
 mod side_work;
 mod start;
 mod state;
+mod sync;
 mod tip;
 mod verdict;
 mod writer;
 
+pub use checkout::CheckoutId;
 pub use clock::Clock;
 pub use event::{Event, Oid, Record};
 pub use folder::{RunFolder, RunId, RunLock};

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use serde::Deserialize;
 
-use super::event::{Event, FORMAT_VERSION, Record, Summary, Task};
-use super::{LineReader, RunFolder, RunState};
+use super::event::{Ending, Event, FORMAT_VERSION, Record, Summary, Task};
+use super::{CheckoutId, LineReader, RunFolder, RunState};
 use crate::problem::Problem;
 
 /// Enough for the last line of a finished run.
@@ -23,6 +23,7 @@ pub struct Reader {
 pub struct Heading {
     pub at: String,
     pub repository: PathBuf,
+    checkout: Option<CheckoutId>,
     started_in: Option<PathBuf>,
     pub task: Task,
 }
@@ -30,7 +31,11 @@ pub struct Heading {
 impl Heading {
     /// Whether it is among the runs of this repository or plain folder.
     pub fn belongs_to(&self, top: &Path) -> bool {
-        self.repository == top || self.started_in.as_deref() == Some(top)
+        let is_its_own = match self.checkout {
+            Some(id) => id.find(&self.repository, [top]).is_some_and(|found| found == top),
+            None => self.repository == top,
+        };
+        is_its_own || self.started_in.as_deref() == Some(top)
     }
 }
 
@@ -62,24 +67,37 @@ impl Reader {
     }
 
     pub fn heading(folder: &RunFolder) -> Result<Heading> {
-        Ok(serde_json::from_slice(
-            &Self::open(folder)?.lines.next_line()?.context("the journal is empty")?,
-        )?)
+        let first_line = |file: PathBuf| {
+            let line = LineReader::open(&file)?.next_line()?.context("the journal is empty")?;
+            anyhow::Ok(serde_json::from_slice(&line)?)
+        };
+        first_line(folder.journal()).or_else(|error| first_line(folder.start_copy()).or(Err(error)))
     }
 
     /// Reads only the last line if the run has ended.
     pub fn summary(folder: &RunFolder) -> Result<Summary> {
+        match Self::ending(folder)? {
+            Some(ending) => Ok(ending.summary),
+            None => RunState::read(folder).map(|(state, stop)| state.summary(&stop)),
+        }
+    }
+
+    /// `None` if the journal's last lines show none.
+    pub fn ending(folder: &RunFolder) -> Result<Option<Ending>> {
         let mut file = fs_err::File::open(folder.journal())?;
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_LINE_BYTES)))?;
         let mut tail = Vec::with_capacity(LAST_LINE_BYTES as usize);
         file.read_to_end(&mut tail)?;
         let mut records = ByteSlice::lines(&tail[..]).rev().map(serde_json::from_slice);
-        match records
-            .find(|record| !matches!(record, Ok(Record { event: Event::Applied { .. }, .. })))
-        {
-            Some(Ok(Record { event: Event::Ended(ending), .. })) => Ok(ending.summary),
-            _ => RunState::read(folder).map(|(state, stop)| state.summary(&stop)),
-        }
+        let is_later = |event: &Event| matches!(event, Event::Applied { .. } | Event::Moved { .. });
+        Ok(
+            match records
+                .find(|record| !matches!(record, Ok(Record { event, .. }) if is_later(event)))
+            {
+                Some(Ok(Record { event: Event::Ended(ending), .. })) => Some(ending),
+                _ => None,
+            },
+        )
     }
 }
 

@@ -1,11 +1,12 @@
 //! A journal's first record. It is part of the stored format.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::purpose::{Check, Purpose};
-use super::{Oid, RunId};
+use super::{CheckoutId, Oid, RunId};
 use crate::config::paths::PathPattern;
 use crate::config::toolchain::Toolchain;
 use crate::config::until::NOTEBOOK_FILE;
@@ -33,6 +34,9 @@ pub struct Brief {
     pub run: RunId,
     /// The top of the user's checkout.
     pub repository: PathBuf,
+    /// Runs without one know their checkout only by its path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<CheckoutId>,
     /// The project in which the command was given, where `--workdir` named another folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_in: Option<PathBuf>,
@@ -75,6 +79,38 @@ impl Brief {
     /// A path in the run's folder, from the repository's top.
     pub fn path_of(&self, name: &str) -> String {
         crate::config::paths::resolve(&self.folder, name).unwrap_or_default()
+    }
+
+    /// Whether its checkout is still at `repository`.
+    pub fn is_in_place(&self) -> bool {
+        self.checkout.is_none_or(|id| id.find(&self.repository, []).is_some())
+    }
+
+    /// The checkout's new place, if it has moved and this process is inside it.
+    pub fn moved_to(&self) -> Option<PathBuf> {
+        let here = std::env::current_dir().ok()?;
+        self.checkout?
+            .find(&self.repository, here.ancestors())
+            .filter(|top| *top != self.repository)
+    }
+
+    /// Makes every path that led into the checkout lead into its new place.
+    pub(super) fn move_to(&mut self, top: &Path) {
+        let settings = &mut self.settings;
+        let files = [
+            &mut self.task.file,
+            &mut settings.prompt_file,
+            &mut settings.check_files,
+            &mut settings.events,
+            &mut settings.ca_bundle,
+            &mut settings.replies,
+        ];
+        for path in files.into_iter().flatten().chain(&mut settings.include) {
+            if let Ok(inside) = path.strip_prefix(&self.repository) {
+                *path = top.join(inside);
+            }
+        }
+        self.repository = top.to_owned();
     }
 
     /// The path of the lab notebook, in a run that keeps one.
@@ -145,6 +181,9 @@ pub struct Origin {
     /// What is protected besides the policy's paths, since it acts as they do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_protected: Vec<PathPattern>,
+    /// The git filters that its attributes and the user's name. Earlier runs did not note them.
+    #[serde(default)]
+    pub filters: Option<BTreeSet<String>>,
     /// The tree of `--check-files`.
     pub check_files: Option<Oid>,
     /// The files for setup, where those of `commit` are an earlier agent's.
@@ -153,6 +192,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// What the run starts from, besides `commit` and its history.
+    pub fn other_objects(&self) -> impl Iterator<Item = &Oid> {
+        self.dressed.iter().chain(&self.check_files).chain(&self.setup_from)
+    }
+
     /// Setup has a network and its result is cached, so no agent's code may run in it.
     pub fn setup_commit(&self) -> &Oid {
         self.setup_from.as_ref().unwrap_or(&self.commit)

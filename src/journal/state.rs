@@ -282,14 +282,18 @@ impl RunState {
         total
     }
 
+    /// Whether the latest snapshot is the one that `tip` was made from.
+    pub fn has_work_passed(&self) -> bool {
+        self.last_verdict().is_some_and(|verdict| verdict.passed.is_some())
+            && self.history.last().is_some_and(|past| past.after == self.work)
+    }
+
     /// Whether removing the run would lose something that the agent wrote.
     pub fn has_unlanded_work(&self) -> bool {
         let tip_is_safe = self.commits == 0
             || self.applied.as_ref() == Some(&self.tip)
             || self.landed.as_ref().is_some_and(|landing| landing.commit == self.tip);
-        let work_is_tip = self.work == self.start.origin.commit
-            || self.last_verdict().is_some_and(|verdict| verdict.passed.is_some())
-                && self.history.last().is_some_and(|past| past.after == self.work);
+        let work_is_tip = self.work == self.start.origin.commit || self.has_work_passed();
         let has_more = self.current.is_some() || self.side_work.unmerged().next().is_some();
         // A replay's work is its original's.
         !self.start.is_replay() && (!tip_is_safe || !work_is_tip || has_more)

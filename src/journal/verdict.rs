@@ -130,6 +130,8 @@ pub enum Guard {
     Notebook,
     /// The rest of what BDD asks for.
     Method,
+    /// A file could not go through git's filter.
+    Filter,
 }
 
 /// Something in passing work that a person should look at.

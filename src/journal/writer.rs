@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::clock::Pause;
 use super::event::{Event, Record, Start};
 use super::lines::to_line;
+use super::sync::Syncer;
 use super::{Clock, LineWriter, Reader, RunFolder, RunState};
 use crate::problem::Problem;
 
@@ -20,6 +21,7 @@ pub type Observer = Box<dyn FnMut(&Record, &RunState) + Send>;
 #[derive(Clone)]
 pub struct Journal {
     inner: Arc<Mutex<Inner>>,
+    syncer: Option<Syncer>,
     pub clock: Clock,
 }
 
@@ -42,20 +44,27 @@ impl Journal {
         let draft = folder.journal().with_extension("new");
         let lines =
             [&record].into_iter().chain(past).map(to_line).collect::<Result<Vec<_>, _>>()?;
+        fs_err::write(folder.start_copy(), &lines[0])?;
         fs_err::write(&draft, lines.concat())?;
         fs_err::rename(draft, folder.journal())?;
         observer(&record, &RunState::new(&record)?);
-        Self::reopen(folder, observer)
+        let journal = Self::reopen(folder, observer)?;
+        journal.syncer.iter().for_each(Syncer::soon);
+        Ok(journal)
     }
 
     /// For work that is not a run, and leaves no record.
     pub fn unstored(start: Start, observer: Observer) -> Result<Self> {
         let state = RunState::new(&stamp(Event::Started(Box::new(start)), Duration::ZERO))?;
-        Ok(Self::on(Inner { file: LineWriter::temporary()?, state, observer }))
+        Ok(Self::on(Inner { file: LineWriter::temporary()?, state, observer }, None))
     }
 
-    fn on(inner: Inner) -> Self {
-        Self { clock: Clock::starting_at(inner.state.active), inner: Arc::new(Mutex::new(inner)) }
+    fn on(inner: Inner, syncer: Option<Syncer>) -> Self {
+        Self {
+            clock: Clock::starting_at(inner.state.active),
+            inner: Arc::new(Mutex::new(inner)),
+            syncer,
+        }
     }
 
     /// Drops the observer, while something else has the terminal.
@@ -67,10 +76,15 @@ impl Journal {
         let mut reader = Reader::open(folder)?;
         let state = reader.fold()?;
         let file = fs_err::OpenOptions::new().write(true).open(folder.journal())?;
-        Ok(Self::on(Inner { file: reader.lines.continue_in(file.into_file())?, state, observer }))
+        let file = reader.lines.continue_in(file.into_file())?;
+        Ok(Self::on(Inner { file, state, observer }, Some(Syncer::start(folder))))
     }
 
     pub fn record(&self, event: Event) -> Result<()> {
+        // Readers take an ending to mean that all before it is on the disk.
+        if matches!(event, Event::Ended(_)) {
+            self.sync()?;
+        }
         let mut inner = self.lock();
         let Inner { file, state, observer } = &mut *inner;
         let record = stamp(event, self.clock.now());
@@ -79,10 +93,21 @@ impl Journal {
         })?;
         state.apply(&record);
         observer(&record, state);
-        if matches!(record.event, Event::Ended(_)) {
-            file.sync()?;
+        match record.event {
+            Event::Ended(_) => file.sync()?,
+            // Frequent, and no work depends on them.
+            Event::Activity { .. } | Event::Connection { .. } | Event::Tick => {}
+            _ => self.syncer.iter().for_each(Syncer::soon),
         }
         Ok(())
+    }
+
+    /// Returns once the run store and the journal would survive a power cut.
+    pub fn sync(&self) -> Result<()> {
+        self.syncer.iter().try_for_each(Syncer::now).context(Problem::environment(
+            "cannot write the run's files to the disk",
+            "free some disk space",
+        ))
     }
 
     pub fn notice(&self, text: impl Into<String>) -> Result<()> {

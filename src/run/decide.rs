@@ -70,7 +70,9 @@ fn blocked(state: &RunState) -> Option<Stop> {
         return Some(Stop::new(Outcome::Blocked, reason).resume_with(flags.join(" ")));
     }
     let Claim::Blocked(reason) = &verdict.claim else { return None };
-    let hint = if state.start.task.file.is_some() {
+    let hint = if verdict.refusals.iter().any(|refusal| refusal.guard == Guard::Filter) {
+        "make `git add` work for such a file in your checkout, then resume"
+    } else if state.start.task.file.is_some() {
         "answer it in the prompt file, then resume"
     } else {
         "see to that, then resume"

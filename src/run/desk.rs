@@ -11,6 +11,7 @@ use crate::guest::protocol::Root;
 use crate::journal::event::Collection;
 use crate::journal::{Event, Oid, RunFolder, RunState};
 use crate::sandbox::{Sandbox, Warm};
+use crate::text;
 use crate::workspace::Mirror;
 
 pub struct Desk {
@@ -50,6 +51,7 @@ impl Desk {
             desk.replace_empty_volumes().await?;
         } else {
             desk.recall_installed().await?;
+            desk.put_back_lost_files().await?;
         }
         Ok(desk)
     }
@@ -101,6 +103,21 @@ impl Desk {
         self.mirror.restamp_installed(&sandbox).await?;
         self.warm.give_back(sandbox);
         Ok(())
+    }
+
+    /// The run store is synced to the disk, and the volumes are not.
+    async fn put_back_lost_files(&mut self) -> Result<()> {
+        let (journal, sandbox) = (&self.workshop.supervisor.journal, self.warm.take().await?);
+        let are_all_stored = !journal.read(RunState::has_uncollected_work);
+        let count = self.mirror.put_back_lost_files(&sandbox, are_all_stored).await?;
+        self.warm.give_back(sandbox);
+        if count == 0 {
+            return Ok(());
+        }
+        journal.warn(format!(
+            "{} of the agent's, found empty or missing, came back from the run store",
+            text::count(count, "file")
+        ))
     }
 
     /// Moves the work to new volumes if `resume` has changed the setup.

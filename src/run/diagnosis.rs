@@ -171,6 +171,7 @@ async fn try_sandbox(
     let brief = Brief {
         run: folder.id.clone(),
         repository: Default::default(),
+        checkout: None,
         started_in: None,
         folder: Default::default(),
         task: Task::default(),

@@ -49,6 +49,7 @@ pub fn feedback(state: &RunState) -> String {
                 Guard::WeakenedTests => "Undo that.",
                 Guard::Notebook => "It has been put back. Only add to its end.",
                 Guard::Method => "",
+                Guard::Filter => "That is for the user to mend, so leave the file as it is.",
                 Guard::Secret => "Remove the secret.",
                 Guard::Size | Guard::Path => "Remove it, or add it to .gitignore.",
             };

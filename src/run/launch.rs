@@ -21,11 +21,11 @@ use crate::gate::{Guards, Judge, Reuse};
 use crate::gateway::model::{Budget, Player, Prices, Recorder, Switchboard};
 use crate::journal::event::{Brief, Ending, FORMAT_VERSION, Lineage, Outcome, Start, Stop};
 use crate::journal::purpose::Purpose;
-use crate::journal::{Event, Journal, Observer, RunFolder, RunId, RunLock};
+use crate::journal::{CheckoutId, Event, Journal, Observer, RunFolder, RunId, RunLock};
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
 use crate::text::secrets::Known;
-use crate::workspace::{Repository, Store};
+use crate::workspace::{Filters, Repository, Store};
 
 /// A run that has ended, and is still locked.
 pub struct Finished {
@@ -119,6 +119,7 @@ impl Launcher {
         let brief = Brief {
             run,
             repository: plan.repository.top.clone(),
+            checkout: CheckoutId::of(&plan.repository.top),
             started_in: plan.started_in.clone(),
             folder: plan.folder.clone(),
             task: plan.task.record(&rig.credentials.keys),
@@ -217,7 +218,11 @@ impl Launcher {
             .into_iter()
             .zip(stage.fleets)
             .map(|(agent, fleet)| Member::new(agent, fleet, &start, &board));
+        let (store, tip) = (&workshop.material.store, journal.read(|state| state.tip.clone()));
+        let filters = (repository.has_branches() && !start.replays_format_1())
+            .then(|| Filters::new(&repository, store, &start, &tip));
         let mut session = Session {
+            filters: filters.transpose()?,
             crew: crew.collect::<Result<_>>()?,
             on_duty: 0,
             attendance: self.attendance.clone(),

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::launch::{Finished, Launcher};
+use super::recover::recover;
 use super::rig::Rig;
 use super::stage::{Stage, surviving_site};
 use super::sweep::sweep;
@@ -15,7 +16,7 @@ use crate::gateway::model::Prices;
 use crate::journal::event::Outcome;
 use crate::journal::{Event, Journal, Observer, Reader, RunFolder};
 use crate::problem::Problem;
-use crate::workspace::Store;
+use crate::workspace::{Repository, Store};
 
 impl Launcher {
     /// `changes` holds the flags that `resume` was given.
@@ -25,6 +26,7 @@ impl Launcher {
         changes: &Layer,
         observer: Observer,
     ) -> Result<Finished> {
+        recover(&folder)?;
         let lock = folder.lock()?;
         let state = Reader::open(&folder)?.fold()?;
         if let Some(stop) = state.ended.clone().filter(|stop| stop.outcome == Outcome::Complete) {
@@ -44,6 +46,7 @@ impl Launcher {
             "replay the record again, or resume the record itself",
         );
         ensure!(!state.start.is_replay(), is_replay);
+        Repository::of_run(&state.start)?;
         let mut brief = state.start.brief.clone();
         let mut stack = Stack { settings: brief.settings, ..Stack::default() };
         stack.push(changes)?;

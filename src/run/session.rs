@@ -19,7 +19,7 @@ use crate::journal::{Event, Journal, Oid, RunFolder, RunState};
 use crate::problem::Problem;
 use crate::sandbox::Warm;
 use crate::text::secrets::Known;
-use crate::workspace::{Repository, Store};
+use crate::workspace::{Filters, Repository, Store};
 
 pub struct Session {
     pub journal: Journal,
@@ -41,6 +41,8 @@ pub struct Session {
     pub player: Option<Arc<Player>>,
     pub desk: Desk,
     pub guards: Guards,
+    /// `None` where no commit is stored by the user's git.
+    pub filters: Option<Filters>,
     pub judge: Judge,
     /// A passing commit, and whether it has the completion marker.
     pub known_mark: Option<(Oid, bool)>,
@@ -100,6 +102,19 @@ impl Session {
                 }
             }
         }
+    }
+
+    /// Fails if the user's checkout has gone, so that nothing is read from or lands in another.
+    pub(super) fn follow_repository(&mut self) -> Result<()> {
+        if let Some(repository) = self.start.moved_to() {
+            self.journal.record(Event::Moved { repository })?;
+            self.start = self.journal.read(|state| state.start.clone());
+        } else if self.start.is_in_place() {
+            return Ok(());
+        }
+        self.repository = Repository::of_run(&self.start)?;
+        self.filters.iter_mut().for_each(Filters::forget_attributes);
+        Ok(())
     }
 
     /// Where the files alone tell, a starting tree that is done and passes leaves the agent nothing to do.
@@ -178,7 +193,8 @@ impl Session {
     }
 
     /// Lands the last passing commit if the run is complete, or `--commit-every` says that it is due.
-    pub(super) fn land(&self, is_complete: bool) -> Result<()> {
+    pub(super) fn land(&mut self, is_complete: bool) -> Result<()> {
+        self.follow_repository()?;
         let (tip, commits, is_verified, landed) = self.journal.read(|state| {
             (state.tip.clone(), state.commits, state.may_land(), state.landed.clone())
         });
@@ -191,6 +207,8 @@ impl Session {
         {
             return Ok(());
         }
+        // After a power cut, the run must still know the commit that is on the branch.
+        self.journal.sync()?;
         let wanted = landed.as_ref().map_or(&self.start.branch, |landed| &landed.branch);
         let spares = (1..100).map(|number| format!("ralphbox-{}-{number}", self.start.run));
         for branch in [wanted.clone()].into_iter().chain(spares) {

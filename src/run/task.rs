@@ -112,6 +112,9 @@ pub fn read(file: &Path) -> Result<String> {
 pub fn store(folder: &RunFolder, text: &str) -> Result<()> {
     let draft = folder.task().with_extension("new");
     fs_err::write(&draft, text)?;
+    if folder.task().exists() {
+        fs_err::File::open(&draft)?.sync_data()?;
+    }
     Ok(fs_err::rename(draft, folder.task())?)
 }
 

@@ -14,13 +14,14 @@ use crate::journal::event::{Claim, Collection, Flag, Guard, NetworkRefusal, Verd
 use crate::journal::purpose::Purpose;
 use crate::journal::{Event, Iteration, Oid};
 use crate::text;
-use crate::workspace::FileStat;
+use crate::workspace::{Cleaned, FileStat};
 
 const LEFT_OUT: &str = "The run has not ended, since some of your work would be missing from its result. If none of it is needed, just finish again.";
 
 impl Session {
     /// Records nothing if the run halts meanwhile, so that `resume` judges the iteration again.
     pub(super) async fn judge_iteration(&mut self) -> Result<()> {
+        self.follow_repository()?;
         // Whether the last commit stands decides what this one is made on.
         if !self.judge.confirm().await? {
             return Ok(());
@@ -38,7 +39,9 @@ impl Session {
             .map(|agent| &*agent.message);
         let work = if words.is_some() { self.stamp_requirements(work).await? } else { work };
 
-        let mut review = self.guards.review(&tip, &work.snapshot, &self.desk.mirror)?;
+        let cleaned = self.clean(&tip, &work.snapshot)?;
+        let mut review = self.guards.review(&tip, &cleaned.commit, &self.desk.mirror)?;
+        self.guards.guard_filters(&tip, &cleaned, &mut review)?;
         review.refusals.extend(work.refusals.iter().cloned());
         let unseen = |path: &String| Flag {
             guard: Guard::Path,
@@ -66,6 +69,9 @@ impl Session {
             vanished: standing.headway.vanished,
             remarks: standing.remarks,
         };
+        if let Some(file) = verdict.refusals.iter().find(|file| file.guard == Guard::Filter) {
+            verdict.claim = Claim::Blocked(format!("{} cannot land: {}", file.path, file.reason));
+        }
         if verdict.claim == Claim::Done && self.must_hear_what_is_left_out(&iteration, &work) {
             verdict.claim = Claim::Unfinished;
             verdict.remarks.push(LEFT_OUT.into());
@@ -85,7 +91,7 @@ impl Session {
                     &standing.headway.ticked,
                     words.unwrap_or_default(),
                 );
-                self.store.commit(&work.tree, &tip, &self.start.origin.author, &message)?
+                self.store.commit(&cleaned.tree, &tip, &self.start.origin.author, &message)?
             };
             let Some(checked) = self.run_checks(verdict, &commit, &work, iteration.number).await?
             else {
@@ -96,6 +102,14 @@ impl Session {
         }
         self.journal.record(Event::Judged(verdict))?;
         self.note_progress()
+    }
+
+    /// The work as git's filters would have it stored.
+    fn clean(&mut self, tip: &Oid, work: &Oid) -> Result<Cleaned> {
+        let Some(filters) = &mut self.filters else { return Cleaned::unchanged(&self.store, work) };
+        let cleaned = filters.clean(&self.repository, tip, work)?;
+        self.desk.mirror.cleaned = Some((work.clone(), cleaned.commit.clone()));
+        Ok(cleaned)
     }
 
     /// Whether the run would end with work left out of its result, and the agent has not been told.

@@ -168,7 +168,7 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
     if !state.unconfirmed.is_empty() && stop.outcome != Outcome::Complete {
         items.push("the last of them has not been checked on a clean copy yet".into());
     }
-    let unchecked = if stop.outcome == Outcome::Complete {
+    let unchecked = if stop.outcome == Outcome::Complete || state.has_work_passed() {
         Vec::new()
     } else {
         store.file_stats(&state.tip, &state.work)?
@@ -247,6 +247,7 @@ fn refusals(state: &RunState) -> Vec<String> {
             let flag = match refusal.guard {
                 Guard::Protected | Guard::WeakenedTests => " (--unprotect allows it)",
                 Guard::Secret => " (--allow-secret allows it)",
+                Guard::Filter => " (--unprotect lets it land as the agent wrote it)",
                 Guard::Size | Guard::Path | Guard::Submodule | Guard::Notebook | Guard::Method => {
                     ""
                 }

@@ -139,7 +139,10 @@ impl Repository {
         }
         let (name, from) = (reference(branch), from.map_or("", Oid::as_str));
         match to {
-            Some(to) => self.git.run(&["update-ref", "-m", "ralphbox", &name, to.as_str(), from]),
+            Some(to) => {
+                let update = ["update-ref", "-m", "ralphbox", &name, to.as_str(), from];
+                self.git.run(&[&["-c", "core.fsync=reference"], &update[..]].concat())
+            }
             None => self.git.run(&["update-ref", "-d", &name, from]),
         }?;
         Ok(true)

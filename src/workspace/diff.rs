@@ -8,6 +8,7 @@ use bstr::{BString, ByteSlice};
 use super::git::{Git, fields, unquote};
 use super::memo;
 use super::store::StoredFile;
+use crate::guest::archive::Mode;
 use crate::journal::Oid;
 use crate::journal::event::DiffStat;
 
@@ -39,6 +40,14 @@ pub struct Change {
     pub path: BString,
     pub before: Option<Blob>,
     pub after: Option<Blob>,
+}
+
+impl Change {
+    /// Itself with what it leads to, unless that is a link, a submodule or nothing.
+    pub(super) fn regular_file(&self) -> Option<(&Self, &Blob, Mode)> {
+        let blob = self.after.as_ref()?;
+        Some((self, blob, Mode::from_git(blob.mode).filter(|mode| *mode != Mode::Link)?))
+    }
 }
 
 /// A change as people read it.

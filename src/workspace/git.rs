@@ -112,7 +112,8 @@ impl Git {
     }
 
     pub fn feed(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        succeed(args[0], self.attempt(args, input)?)
+        let command = args.chunks(2).find(|pair| pair[0] != "-c").map_or("", |pair| pair[0]);
+        succeed(command, self.attempt(args, input)?)
     }
 
     /// For commands whose exit code is part of the answer.

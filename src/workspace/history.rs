@@ -57,9 +57,14 @@ impl Mirror {
     pub async fn set_head(&mut self, sandbox: &Sandbox, head: &Oid) -> Result<()> {
         let material = self.material.clone();
         let (store, start) = (&material.store, material.origin.commit.clone());
+        // A file that differs from `head` only by a filter must not look changed.
+        let work = match &self.cleaned {
+            Some((plain, cleaned)) if *plain == self.commit => cleaned,
+            _ => &self.commit,
+        };
         let (head, work) = match &material.notebook {
-            Some(notebook) => (&notebook.twin_of(head)?, notebook.remove_from(&self.commit)?.0),
-            None => (head, self.commit.clone()),
+            Some(notebook) => (&notebook.twin_of(head)?, notebook.remove_from(work)?.0),
+            None => (head, work.clone()),
         };
         // The agent's commits on `main` may hold its entries in a hidden notebook, so none are kept.
         let has_history = material.notebook.is_none();

@@ -14,7 +14,7 @@ use super::{Blob, Change, Includes, Store};
 use crate::config::paths::PathPattern;
 use crate::config::until::NOTEBOOK_FILE;
 use crate::guest::archive::{Entry, Mode, as_path};
-use crate::guest::protocol::{KnownFile, Root, Scanned, Stamp};
+use crate::guest::protocol::{Difference, Found, KnownFile, Root, Scanned, Stamp};
 use crate::journal::Oid;
 use crate::journal::event::{Origin, Start};
 use crate::sandbox::Sandbox;
@@ -48,8 +48,9 @@ impl Material {
 
     /// A commit as a sandbox has it.
     pub fn dress(&self, commit: &Oid) -> Result<Oid> {
+        let commit = self.store.with_lfs_contents(&self.origin.commit, commit)?;
         let dressed =
-            self.overlay.as_ref().map_or(Ok(commit.clone()), |overlay| overlay.dress(commit))?;
+            self.overlay.as_ref().map_or(Ok(commit.clone()), |overlay| overlay.dress(&commit))?;
         self.notebook
             .as_ref()
             .map_or(Ok(dressed.clone()), |notebook| Ok(notebook.remove_from(&dressed)?.0))
@@ -65,11 +66,6 @@ impl Material {
             .as_ref()
             .map_or(Ok(plain.clone()), |notebook| notebook.append(&plain.0, earlier))
     }
-
-    /// Those of these changes that git-lfs would have made pointers of.
-    pub fn lfs_files(&self, changes: &[Change]) -> Result<Vec<BString>> {
-        self.overlay.as_ref().map_or(Ok(Vec::new()), |overlay| overlay.lfs_files(changes))
-    }
 }
 
 /// What the controller knows of one volume. It is kept here because commands can change anything
@@ -83,6 +79,8 @@ pub struct Mirror {
     pub(super) commit: Oid,
     /// The same, as a checkout has it.
     pub(super) dressed: Oid,
+    /// The latest snapshot that went through git's filters, and what came out.
+    pub cleaned: Option<(Oid, Oid)>,
     pub(super) history: History,
     /// Whether ignore rules have changed since the last restore, and may no longer hide some files.
     uncovers: bool,
@@ -158,6 +156,7 @@ impl Mirror {
             files: BTreeMap::new(),
             commit: commit.clone(),
             dressed: material.dress(commit)?,
+            cleaned: None,
             history: History::default(),
             uncovers: false,
 
@@ -230,6 +229,25 @@ impl Mirror {
             self.rewrite(sandbox, strays, altered).await?;
         }
         bail!("cannot clean the check workspace")
+    }
+
+    /// Writes again the files that a power cut has emptied, and with `are_all_stored` those that are
+    /// missing too. Returns how many.
+    pub async fn put_back_lost_files(
+        &mut self,
+        sandbox: &Sandbox,
+        are_all_stored: bool,
+    ) -> Result<usize> {
+        self.describe(sandbox, None).await?;
+        let mut lost = self.scan(sandbox).await?.differences;
+        lost.retain(|Difference { path, found }| match found {
+            Found::File { size: 0, .. } => self.size_of(path) > 0,
+            Found::Nothing => are_all_stored && self.files.contains_key(path),
+            _ => false,
+        });
+        let count = lost.len();
+        self.rewrite(sandbox, Vec::new(), lost.into_iter().map(|file| file.path).collect()).await?;
+        Ok(count)
     }
 
     pub(super) fn has_files_in(&self, folder: &[u8]) -> bool {

@@ -2,15 +2,19 @@
 
 mod aliases;
 mod apply;
+mod attributes;
 mod branches;
 mod collect;
+mod damage;
 mod diff;
+mod filters;
 mod git;
 mod history;
 mod ignored;
 mod includes;
 mod installed;
 mod leaks;
+mod lfs;
 mod memo;
 mod mirror;
 mod notebook;
@@ -28,6 +32,7 @@ mod transfer;
 pub use apply::apply;
 pub use branches::Merge;
 pub use diff::{Blob, Change, FileStat, PatchLine};
+pub use filters::{Cleaned, FilterFault, Filters};
 pub use git::version as git_version;
 pub use includes::Includes;
 pub use installed::Installed;

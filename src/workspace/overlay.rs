@@ -12,13 +12,12 @@ use bstr::{BString, ByteSlice};
 use super::git::{Git, fields, join_fields};
 use super::store::Edits;
 use super::{Blob, Change, Repository, Store};
-use crate::guest::archive::{Entry, Mode, as_path};
+use crate::guest::archive::{Entry, as_path};
 use crate::journal::Oid;
 use crate::journal::event::Origin;
 
 /// Git's own test for binary content looks no further.
 const SNIFFED_BYTES: usize = 8000;
-const MAX_POINTER_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Attributes {
@@ -78,12 +77,8 @@ impl Overlay {
                 |file| attributes[file].wants_crlf,
                 |file, bytes| to_crlf(bytes, attributes[&file.path]),
             )?;
-            add_lfs_contents(
-                edits,
-                repository,
-                store,
-                files.iter().filter(|file| attributes[&file.path].is_lfs).collect(),
-            )
+            let in_lfs = files.iter().filter(|file| attributes[&file.path].is_lfs);
+            repository.lfs_contents()?.fill_in(edits, store, in_lfs)
         })?;
         Ok(Some(commit))
     }
@@ -121,21 +116,12 @@ impl Overlay {
         })
     }
 
-    /// Those of these files that LFS should hold.
-    pub fn lfs_files(&self, changes: &[Change]) -> Result<Vec<BString>> {
-        Ok(self
-            .attributes(changes)?
-            .into_iter()
-            .filter(|(_, file)| file.is_lfs)
-            .map(|(path, _)| path)
-            .collect())
-    }
-
     /// The files of the starting commit that a sandbox's git would see as changed.
     pub fn filled_lfs_files(&self) -> Result<Vec<BString>> {
         let mut changes = self.store.changes(&self.start, &self.dressed_start)?;
         changes.retain(|change| change.before.is_some() && change.after.is_some());
-        self.lfs_files(&changes)
+        let attributes = self.attributes(&changes)?.into_iter();
+        Ok(attributes.filter(|(_, file)| file.is_lfs).map(|(path, _)| path).collect())
     }
 
     fn transplant(
@@ -163,7 +149,7 @@ impl Overlay {
         let files: Vec<_> = changes
             .iter()
             .filter(|change| is_wanted(&change.path))
-            .filter_map(regular_file)
+            .filter_map(Change::regular_file)
             .collect();
         self.store.read_objects(files.iter().map(|(_, blob, _)| &blob.id), |index, _, content| {
             let ((change, _, mode), mut bytes) = (files[index], Vec::new());
@@ -205,11 +191,6 @@ impl Overlay {
     }
 }
 
-fn regular_file(change: &Change) -> Option<(&Change, &Blob, Mode)> {
-    let blob = change.after.as_ref()?;
-    Some((change, blob, Mode::from_git(blob.mode).filter(|mode| *mode != Mode::Link)?))
-}
-
 fn is_binary(bytes: &[u8]) -> bool {
     bytes[..bytes.len().min(SNIFFED_BYTES)].contains(&0)
 }
@@ -248,43 +229,4 @@ fn find_submodules(
         find_submodules(top, &[&path[..], b"/"].concat(), &git.listing(&tree)?, store, trees)?;
     }
     Ok(())
-}
-
-/// Reads git-lfs's own folder, so that neither the host nor the image needs the program.
-fn add_lfs_contents(
-    edits: &mut Edits,
-    repository: &Repository,
-    store: &Store,
-    files: Vec<&Change>,
-) -> Result<()> {
-    let files: Vec<_> = files.into_iter().filter_map(regular_file).collect();
-    store.read_objects(files.iter().map(|(_, blob, _)| &blob.id), |index, _, content| {
-        let ((change, _, mode), mut pointer) = (files[index], Vec::new());
-        std::io::Read::read_to_end(
-            &mut std::io::Read::take(content, MAX_POINTER_BYTES),
-            &mut pointer,
-        )?;
-        let id = pointer.lines().find_map(|line| line.strip_prefix(b"oid sha256:")?.to_str().ok());
-        let Some(id) =
-            id.filter(|id| id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        else {
-            return Ok(());
-        };
-        if let Ok(mut file) = fs_err::File::open(
-            repository
-                .objects
-                .with_file_name("lfs/objects")
-                .join(&id[..2])
-                .join(&id[2..4])
-                .join(id),
-        ) {
-            edits.add(Entry {
-                path: &change.path,
-                mode,
-                size: file.metadata()?.len(),
-                content: &mut file,
-            })?;
-        }
-        Ok(())
-    })
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use tempfile::TempDir;
 
@@ -43,6 +43,17 @@ impl Repository {
     }
 
     pub fn of_run(run: &Brief) -> Result<Self> {
+        let (id, top) = (&run.run, run.repository.display());
+        ensure!(
+            run.is_in_place(),
+            Problem::input(
+                format!("the checkout that run {id} started in is no longer at {top}"),
+                format!(
+                    "give this command in its new place; in another clone, use `ralphbox diff {id} | git apply`, \
+                     or `export` the run and `resume` the file"
+                )
+            )
+        );
         if run.settings.no_git {
             Self::plain_folder(&run.repository)
         } else {
@@ -172,17 +183,23 @@ impl Repository {
 
     /// The ignore rules that are not in the tree: the user's global ones, then the repository's.
     pub fn excludes(&self) -> Result<Vec<String>> {
-        let configured = self
-            .git
-            .try_line(&["config", "--path", "core.excludesFile"])?
-            .map(|path| self.top.join(path));
-        let global =
-            configured.unwrap_or(crate::config::dirs::config()?.with_file_name("git/ignore"));
-        let text = [&global, &self.exclude_file]
-            .map(|file| std::fs::read(file).unwrap_or_default())
-            .join(&b'\n');
+        let text = self.own_rules("core.excludesFile", "git/ignore", &self.exclude_file)?;
         let rules = text.lines().filter(|line| !line.is_empty() && !line.starts_with(b"#"));
         Ok(rules.map(|line| line.to_str_lossy().into_owned()).collect())
+    }
+
+    /// The same for attributes.
+    pub(super) fn own_attributes(&self) -> Result<Vec<u8>> {
+        let local = self.exclude_file.with_file_name("attributes");
+        self.own_rules("core.attributesFile", "git/attributes", &local)
+    }
+
+    /// The global file that `setting` names, or else the `usual` one, and then the `local` one.
+    fn own_rules(&self, setting: &str, usual: &str, local: &Path) -> Result<Vec<u8>> {
+        let configured =
+            self.git.try_line(&["config", "--path", setting])?.map(|path| self.top.join(path));
+        let global = configured.unwrap_or(crate::config::dirs::config()?.with_file_name(usual));
+        Ok([&global, local].map(|file| std::fs::read(file).unwrap_or_default()).join(&b'\n'))
     }
 
     pub fn is_tracked(&self, path: &Path) -> Result<bool> {
@@ -259,7 +276,13 @@ impl Repository {
             "fetch.fsckObjects=true",
             "-c",
             "protocol.version=2",
+            // By default git leaves loose objects to the kernel, and a power cut would empty them.
+            "-c",
+            "core.fsync=objects",
+            "-c",
+            "core.fsyncMethod=batch",
         ];
+        store.send_lfs_contents(self, commit)?;
         let quietly = [
             "--quiet",
             "--no-tags",

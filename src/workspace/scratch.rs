@@ -31,8 +31,7 @@ impl Scratch {
             // Git rereads files that are as new as the index. A newer copy would hide their edits.
             std::fs::File::open(&index)?.set_modified(original.modified()?)?;
         }
-        let alternates = [&repository.objects, &store.path().join("objects")]
-            .map(|path| quote(path.as_os_str().as_bytes()));
+        let alternates = [quote(repository.objects.as_os_str().as_bytes()), store.quoted_objects()];
         let git = (repository.git.clone())
             .with("GIT_INDEX_FILE", index)
             .with("GIT_OBJECT_DIRECTORY", objects)

@@ -1,6 +1,6 @@
 //! Copies the checkout, as the user sees it, into a new run store.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use super::git::{Git, join_fields, quote};
 use super::leaks::{NewSecrets, newest_with_key, tags_hold_key};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
-use super::{Blob, Change, Includes, Repository, Store, aliases};
+use super::{Blob, Change, Includes, Repository, Store, aliases, attributes, filters, lfs};
 use crate::config::Policy;
 use crate::config::paths::PathSet;
 use crate::guest::archive::{Mode, as_path};
@@ -115,7 +115,19 @@ impl Snapshot<'_> {
         let setup_from = setup_from.transpose()?;
         let added =
             git.changes(&head_tree, &tree)?.into_iter().filter(|change| change.before.is_none());
+        let mut filters = BTreeSet::new();
+        if self.repository.has_branches() {
+            filters = attributes::named_filters(self.repository, store, &files)?;
+        }
+        let mut left_out: Vec<LeftOut> = left_out
+            .into_iter()
+            .map(|(path, reason)| LeftOut { path: path.to_string(), reason })
+            .collect();
+        if filters.iter().any(|filter| filter != lfs::FILTER) {
+            left_out.extend(filters::stored_forms(self.repository, store, &commit, &files)?);
+        }
         Ok(Origin {
+            filters: Some(filters),
             dressed: Overlay::dress_start(self.repository, store, &commit, &files)?,
             submodules: submodules.map(|file| file.path.to_string()).collect(),
             head,
@@ -124,10 +136,7 @@ impl Snapshot<'_> {
             tree,
             author,
             untracked: added.map(|change| change.path.to_string()).collect(),
-            left_out: left_out
-                .into_iter()
-                .map(|(path, reason)| LeftOut { path: path.to_string(), reason })
-                .collect(),
+            left_out,
             excludes: [self.ignores.clone(), self.repository.excludes()?].concat(),
             also_protected: aliases::of(
                 &self.policy.guards.protect,

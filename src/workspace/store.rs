@@ -74,6 +74,11 @@ impl Store {
         &self.path
     }
 
+    /// Its object folder, as an entry of `GIT_ALTERNATE_OBJECT_DIRECTORIES`.
+    pub(super) fn quoted_objects(&self) -> String {
+        quote(self.path.join("objects").as_os_str().as_encoded_bytes())
+    }
+
     /// Packs what `revisions` names in another repository into this one.
     pub(super) fn take_history(&self, from: &Git, revisions: &str) -> Result<()> {
         write_pack(from, &self.path.join("objects/pack/start"), revisions, &["--include-tag"])

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use bstr::ByteSlice;
 
 use super::snapshot::{HISTORY, copy_history};
-use super::{Blob, Repository, Store, path};
+use super::{Blob, Repository, Store, lfs, path};
 use crate::guest::archive::Mode;
 use crate::journal::{Oid, RunFolder};
 use crate::problem::Problem;
@@ -84,7 +84,9 @@ impl Store {
     }
 
     pub fn take_branch(&self, from: &Repository, base: &Oid, tip: &Oid) -> Result<()> {
-        self.import(&from.git, &format!("{tip}\n^{base}\n"))
+        self.import(&from.git, &format!("{tip}\n^{base}\n"))?;
+        let ids = lfs::pointed_to(&self.git, &[&format!("{base}..{tip}")])?;
+        from.lfs_contents()?.copy(&ids, &self.lfs_contents())
     }
 
     /// Refuses a change that no sandbox could have handed in. The guards take that for granted.

@@ -22,7 +22,9 @@ use crate::journal::Oid;
 use crate::journal::event::{Flag, Guard, Refusal, Start};
 use crate::journal::purpose::Check;
 use crate::text::secrets::{self, Finding};
-use crate::workspace::{Change, FileStat, Material, Mirror, NewSecrets, Store, path};
+use crate::workspace::{
+    Change, Cleaned, FileStat, FilterFault, Material, Mirror, NewSecrets, Store, path,
+};
 
 /// Of each guard. Protected paths are all put back, however many are named.
 const MAX_FINDINGS: usize = 20;
@@ -123,19 +125,45 @@ impl Guards {
         review.files = self.store.file_stats(tip, candidate)?;
         self.guard_paths(&changes, candidate, &mut review)?;
         self.guard_links(&changes, &mut review)?;
-        let kept: Vec<Change> =
-            changes.iter().filter(|change| change.after.is_some()).cloned().collect();
-        for path in self.material.lfs_files(&kept)? {
-            review.flag(
-                Guard::Path,
-                &path.to_str_lossy(),
-                "lands as a plain file, and not in LFS".into(),
-            );
-        }
         if self.guard_sizes(&changes, mirror, &mut review) {
-            self.guard_lines(tip, candidate, &mut review)?;
+            let whole = |commit| self.store.with_lfs_contents(&self.material.origin.commit, commit);
+            self.guard_lines(&whole(tip)?, &whole(candidate)?, &mut review)?;
         }
         Ok(review)
+    }
+
+    /// Adds to a review what went wrong as the work was put through git's filters.
+    pub fn guard_filters(&self, tip: &Oid, cleaned: &Cleaned, review: &mut Review) -> Result<()> {
+        for (name, fault) in &cleaned.faults {
+            let path = name.to_str_lossy();
+            match fault {
+                FilterFault::NewFilter(filter) => {
+                    let text = format!(
+                        "the agent put it under git's filter `{filter}`, which was not run"
+                    );
+                    review.flag(Guard::Filter, &path, text)
+                }
+                FilterFault::NotCleaned(reason) if self.is_unprotected(&path) => {
+                    review.flag(Guard::Filter, &path, format!("lands as it was written: {reason}"))
+                }
+                FilterFault::NotCleaned(reason) => {
+                    review.refuse(Guard::Filter, &path, reason.clone())
+                }
+                FilterFault::Removes { filter, path: file } => {
+                    let reason = format!("it takes git's filter `{filter}` from {file}");
+                    if self.is_unprotected(&path) {
+                        review.flag(Guard::Protected, &path, reason);
+                        continue;
+                    }
+                    review.refuse(Guard::Protected, &path, reason);
+                    let changes = self.store.changes(tip, &cleaned.commit)?;
+                    review
+                        .put_back
+                        .extend(changes.into_iter().filter(|change| change.path == *name));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn is_unprotected(&self, path: &str) -> bool {

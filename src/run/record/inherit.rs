@@ -51,6 +51,7 @@ impl Recording {
                 }
                 Event::Started(_)
                 | Event::Resumed { .. }
+                | Event::Moved { .. }
                 | Event::Ended(_)
                 | Event::WorkspaceFilled { .. }
                 | Event::Baseline { .. }

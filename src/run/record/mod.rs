@@ -57,28 +57,12 @@ impl Recording {
 
     /// What the run starts from, but for its history.
     fn trappings(&self) -> Vec<Oid> {
-        let origin = &self.state.start.origin;
-        origin
-            .dressed
-            .iter()
-            .chain(&origin.check_files)
-            .chain(&origin.setup_from)
-            .cloned()
-            .collect()
+        self.state.start.origin.other_objects().cloned().collect()
     }
 
     /// Every state of the files that the journal names.
     fn work(&self) -> Vec<Oid> {
-        let named = |record: &Record| match &record.event {
-            Event::Collected(work) => {
-                work.side_work.bundle.iter().chain([&work.snapshot]).cloned().collect()
-            }
-            Event::Judged(verdict) => {
-                verdict.passed.iter().chain(&verdict.restored).cloned().collect()
-            }
-            _ => Vec::new(),
-        };
-        self.steps.iter().flat_map(named).collect()
+        self.steps.iter().flat_map(|record| record.event.commits()).cloned().collect()
     }
 
     /// Gives a new run the same start. It gets the later states too, to be compared with, but no
@@ -95,6 +79,7 @@ impl Recording {
         if origin.dressed.is_some() {
             store.note_attributes(&origin.commit)?;
         }
-        Ok(Origin { author, tree: store.tree_of(&origin.commit)?, ..origin.clone() })
+        // Which of the user's filters may run is not for a record to say.
+        Ok(Origin { author, tree: store.tree_of(&origin.commit)?, filters: None, ..origin.clone() })
     }
 }

@@ -121,7 +121,7 @@ impl Session {
         )
     }
 
-    fn confirm(&self, original: &Recording) -> Result<Stop> {
+    fn confirm(&mut self, original: &Recording) -> Result<Stop> {
         let (iterations, is_verified) =
             self.journal.read(|state| (state.history.len(), decide::complete(state).is_some()));
         let outcome =

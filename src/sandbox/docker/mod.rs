@@ -2,6 +2,7 @@
 
 mod flavour;
 mod images;
+mod owner;
 mod podman;
 mod spec;
 
@@ -22,10 +23,10 @@ use tokio_util::io::StreamReader;
 
 use self::flavour::Flavour;
 pub use self::images::{Build, ImageInfo, Progress};
+use self::owner::{Labels, Owner};
 use super::engine::{Container, ContainerSpec, Engine, Mount, Object};
-use crate::journal::{RunFolder, RunId};
+use crate::journal::RunId;
 use crate::problem::Problem;
-use crate::text::secrets::digest;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_EXAMINED_BYTES: usize = 1 << 20;
@@ -33,8 +34,8 @@ const MAX_EXAMINED_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Docker {
     api: bollard::Docker,
-    /// Tells this user's runs from those of others who share the engine.
-    owner: String,
+    /// Found when it is first needed, since that writes to the state folder.
+    owner: Arc<OnceCell<Owner>>,
     flavour: Arc<OnceCell<Flavour>>,
 }
 
@@ -59,10 +60,52 @@ impl Docker {
                 hint,
             )
         })?;
-        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let owner = digest(format!("{machine}:{}", RunFolder::root()?.display()).as_bytes())[..16]
-            .to_owned();
-        Ok(Self { api, owner, flavour: Arc::default() })
+        Ok(Self { api, owner: Arc::default(), flavour: Arc::default() })
+    }
+
+    async fn owner(&self) -> Result<&Owner> {
+        self.owner.get_or_try_init(async || Owner::of_state_folder()).await
+    }
+
+    /// The containers, and then the volumes, that have this label.
+    async fn labelled(&self, label: String) -> Result<Vec<(Labels, Object)>> {
+        let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
+        let (containers, volumes) = tokio::try_join!(
+            self.api.list_containers(Some(query::ListContainersOptions {
+                all: true,
+                filters: filters.clone(),
+                ..Default::default()
+            })),
+            self.api.list_volumes(Some(query::ListVolumesOptions { filters })),
+        )
+        .map_err(engine_error("list containers and volumes"))?;
+        let containers = containers
+            .into_iter()
+            .filter_map(|found| Some((found.labels?, Object::Container(found.id?))));
+        let volumes = volumes
+            .volumes
+            .into_iter()
+            .flatten()
+            .map(|found| (found.labels, Object::Volume(found.name)));
+        Ok(containers.chain(volumes).collect())
+    }
+
+    /// Removes the volumes of deleted state folders that had this one's path, and returns how many.
+    pub async fn remove_orphans(&self) -> Result<usize> {
+        let owner = self.owner().await?;
+        let mut objects = self.labelled(owner.filter()).await?;
+        objects.retain(|(labels, _)| !owner.owns(labels));
+        // A folder may only seem deleted, if it is in another container with this host's name.
+        let running = self.api.list_containers(None::<query::ListContainersOptions>).await;
+        let running = running.map_err(engine_error("list containers"))?.into_iter();
+        let in_use: Vec<Labels> = running.filter_map(|container| container.labels).collect();
+        objects.retain(|(labels, _)| {
+            !in_use.iter().any(|other| owner::are_of_one_folder(labels, other))
+        });
+        for (_, object) in &objects {
+            self.remove(object).await?;
+        }
+        Ok(objects.iter().filter(|(_, object)| matches!(object, Object::Volume(_))).count())
     }
 
     pub async fn memory_bytes(&self) -> Option<u64> {
@@ -165,7 +208,8 @@ impl Engine for Docker {
             )
             .await
         };
-        let contents = self.with_idle_container(spec::idle(&self.owner, run, image, &[]), read);
+        let contents = self
+            .with_idle_container(spec::idle(&self.owner().await?.labels(), run, image, &[]), read);
         // The next step needs the second answer, which costs no time here.
         let (contents, _) = tokio::join!(contents, self.flavour());
         Ok((info.user, contents?))
@@ -178,7 +222,7 @@ impl Engine for Docker {
         mounts: &[Mount],
         archive: Vec<u8>,
     ) -> Result<()> {
-        let idle = spec::idle(&self.owner, run, image, mounts);
+        let idle = spec::idle(&self.owner().await?.labels(), run, image, mounts);
         if self.flavour().await? == Flavour::Podman {
             return self.create_podman_volumes(idle, mounts, &archive).await;
         }
@@ -187,7 +231,7 @@ impl Engine for Docker {
     }
 
     async fn start(&self, spec: &ContainerSpec) -> Result<Container> {
-        let body = spec::sandbox(&self.owner, spec);
+        let body = spec::sandbox(&self.owner().await?.labels(), spec);
         let body = match self.flavour().await? {
             Flavour::Runc if spec.runtime.is_none() => spec::without_network_setup(body),
             Flavour::Podman => podman::with_binds(body, &spec.mounts),
@@ -232,32 +276,19 @@ impl Engine for Docker {
 
     async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, Object)>> {
         // A run's own objects are found without the owner, which changes with the host's name.
-        let label = match run {
-            Some(run) => format!("{}={run}", spec::RUN_LABEL),
-            None => format!("{}={}", spec::OWNER_LABEL, self.owner),
+        let objects = match run {
+            Some(run) => self.labelled(format!("{}={run}", spec::RUN_LABEL)).await?,
+            None => {
+                let owner = self.owner().await?;
+                let mut objects = self.labelled(owner.filter()).await?;
+                objects.retain(|(labels, _)| owner.owns(labels));
+                objects
+            }
         };
-        let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
-        let (containers, volumes) = tokio::try_join!(
-            self.api.list_containers(Some(query::ListContainersOptions {
-                all: true,
-                filters: filters.clone(),
-                ..Default::default()
-            })),
-            self.api.list_volumes(Some(query::ListVolumesOptions { filters })),
-        )
-        .map_err(engine_error("list containers and volumes"))?;
-        let containers = containers
-            .into_iter()
-            .filter_map(|found| Some((found.labels?, Object::Container(found.id?))));
-        let volumes = volumes
-            .volumes
-            .into_iter()
-            .flatten()
-            .map(|found| (found.labels, Object::Volume(found.name)));
-        let with_run = |(labels, object): (HashMap<String, String>, _)| {
+        let with_run = |(labels, object): (Labels, _)| {
             Some((RunId::parse(labels.get(spec::RUN_LABEL)?)?, object))
         };
-        Ok(containers.chain(volumes).filter_map(with_run).collect())
+        Ok(objects.into_iter().filter_map(with_run).collect())
     }
 }
 

@@ -7,15 +7,15 @@ use bollard::models::{
     MountVolumeOptions, ResourcesUlimits,
 };
 
+use super::owner::Labels;
 use crate::journal::RunId;
 use crate::sandbox::engine::{ContainerSpec, HOSTNAME, Mount};
 
 pub const RUN_LABEL: &str = "ralphbox.run";
-pub const OWNER_LABEL: &str = "ralphbox.owner";
 const ROLE_LABEL: &str = "ralphbox.role";
 const CPU_PERIOD: i64 = 100_000;
 
-pub fn sandbox(owner: &str, spec: &ContainerSpec) -> ContainerCreateBody {
+pub fn sandbox(owner: &Labels, spec: &ContainerSpec) -> ContainerCreateBody {
     let memory = spec.resources.memory_bytes as i64;
     // Files in memory count against the limit, so each of these gets only a share of it.
     let scratch = |path: &str| {
@@ -69,7 +69,7 @@ pub fn without_network_setup(body: ContainerCreateBody) -> ContainerCreateBody {
 }
 
 /// For a container that is never started.
-pub fn idle(owner: &str, run: &RunId, image: &str, mounts: &[Mount]) -> ContainerCreateBody {
+pub fn idle(owner: &Labels, run: &RunId, image: &str, mounts: &[Mount]) -> ContainerCreateBody {
     ContainerCreateBody {
         entrypoint: Some(vec!["/never-started".into()]),
         ..container(owner, run, "idle", image, mounts)
@@ -77,14 +77,17 @@ pub fn idle(owner: &str, run: &RunId, image: &str, mounts: &[Mount]) -> Containe
 }
 
 fn container(
-    owner: &str,
+    owner: &Labels,
     run: &RunId,
     role: &str,
     image: &str,
     mounts: &[Mount],
 ) -> ContainerCreateBody {
-    let labels = [(RUN_LABEL, run.as_str()), (OWNER_LABEL, owner), (ROLE_LABEL, role)];
-    let labels = labels.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let with = |mut labels: Labels, name: &str, value: &str| {
+        labels.insert(name.to_owned(), value.to_owned());
+        labels
+    };
+    let of_run = with(owner.clone(), RUN_LABEL, run.as_str());
     let mount = |mount: &Mount| models::Mount {
         typ: Some(MountType::VOLUME),
         source: Some(mount.volume.clone()),
@@ -92,7 +95,7 @@ fn container(
         read_only: Some(mount.read_only),
         volume_options: Some(MountVolumeOptions {
             no_copy: Some(!mount.from_image),
-            labels: Some(labels[usize::from(mount.outlives_run)..2].iter().cloned().collect()),
+            labels: Some(if mount.outlives_run { owner.clone() } else { of_run.clone() }),
             ..Default::default()
         }),
         ..Default::default()
@@ -109,7 +112,7 @@ fn container(
             mounts: Some(mounts.iter().map(mount).collect()),
             ..Default::default()
         }),
-        labels: Some(labels.into()),
+        labels: Some(with(of_run.clone(), ROLE_LABEL, role)),
         ..Default::default()
     }
 }
@@ -154,6 +157,7 @@ mod tests {
                 "VolumeOptions": {"NoCopy": true, "Labels": {"ralphbox.run": "1", "ralphbox.owner": "me"}},
             }],
         });
-        assert_eq!(serde_json::to_value(sandbox("me", &spec).host_config).unwrap(), expected);
+        let owner = Labels::from([("ralphbox.owner".into(), "me".into())]);
+        assert_eq!(serde_json::to_value(sandbox(&owner, &spec).host_config).unwrap(), expected);
     }
 }

@@ -1,11 +1,13 @@
 /* Preloaded into ralphbox. Only the journal is written with pwrite, so this can fail at exactly
  * one record. FAULT is "N:kill" (after record N), "N:tear" (halfway through it) or "N:full"
- * (no space from record N on). */
+ * (no space from record N on). With SYNCED, it lists in that file the inode and size of each file
+ * that is synced. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -27,3 +29,15 @@ ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
   if (is_due) raise(SIGKILL);
   return result;
 }
+
+int fsync(int file) {
+  struct stat data;
+  FILE *list = getenv("SYNCED") ? fopen(getenv("SYNCED"), "a") : NULL;
+  if (list) {
+    if (fstat(file, &data) == 0) fprintf(list, "%llu %lld\n", (unsigned long long)data.st_ino, (long long)data.st_size);
+    fclose(list);
+  }
+  return syscall(SYS_fsync, file);
+}
+
+int fdatasync(int file) { return fsync(file); }

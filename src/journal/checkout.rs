@@ -1,0 +1,83 @@
+//! Recognises a checkout after a move, and tells it from another that has taken its path.
+//! Nothing is written to it for that. It is part of the stored format.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// Metadata of its git folder, or of the folder itself if it has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckoutId {
+    inode: u64,
+    /// Not every file system keeps it.
+    created: Option<SystemTime>,
+    /// When git wrote a file that it never writes again. Unlike the rest, this outlasts a move to
+    /// another disk.
+    initialised: Option<SystemTime>,
+}
+
+impl CheckoutId {
+    pub fn of(top: &Path) -> Option<Self> {
+        let dot_git = top.join(".git");
+        let folder = match std::fs::read_to_string(&dot_git) {
+            Ok(link) => top.join(link.strip_prefix("gitdir:")?.trim()),
+            Err(_) if dot_git.is_dir() => dot_git,
+            Err(_) => return Self::of_folder(top),
+        };
+        let written = |name| folder.join(name).metadata().ok()?.modified().ok();
+        let initialised = ["commondir", "description"].into_iter().find_map(written);
+        Some(Self { initialised, ..Self::of_folder(&folder)? })
+    }
+
+    fn of_folder(folder: &Path) -> Option<Self> {
+        let data = folder.metadata().ok()?;
+        Some(Self { inode: data.ino(), created: data.created().ok(), initialised: None })
+    }
+
+    /// Where the checkout is, if it is at its `known` place or at one of the `others`.
+    pub fn find<'a>(
+        &self,
+        known: &'a Path,
+        others: impl IntoIterator<Item = &'a Path>,
+    ) -> Option<PathBuf> {
+        let places = [known].into_iter().chain(others);
+        // A plain folder may have become a repository since.
+        let ids = |place: &'a Path| {
+            [Self::of(place), Self::of_folder(place)].map(|id| Some((place, id?)))
+        };
+        let found: Vec<(&Path, Self)> = places.flat_map(ids).flatten().collect();
+        let is_same = |(_, other): &&(&Path, Self)| {
+            self.created.is_some() && (self.inode, self.created) == (other.inode, other.created)
+        };
+        let is_like = |(place, other): &&(&Path, Self)| match self.initialised {
+            Some(_) => self.initialised == other.initialised,
+            // A new folder anywhere may be given the number of a deleted one.
+            None => *place == known && self.inode == other.inode,
+        };
+        found.iter().find(is_same).or(found.iter().find(is_like)).map(|(place, _)| place.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkout_is_found_after_a_move_or_a_restore_and_a_newcomer_is_not_taken_for_it() {
+        let root = tempfile::tempdir().unwrap();
+        let sh = |script: &str| {
+            let mut shell = std::process::Command::new("sh");
+            assert!(shell.args(["-ec", script]).current_dir(&root).status().unwrap().success());
+        };
+        let [first, moved, copy] = ["first", "moved", "copy"].map(|name| root.path().join(name));
+        sh("git init -q first; touch -t 202001010000 first/.git/description; cp -pR first copy");
+        let id = CheckoutId::of(&first).unwrap();
+        assert_eq!(id.find(&first, [&*copy]), Some(first.clone()));
+        sh("mv first moved; git init -q first");
+        assert_eq!(id.find(&first, []), None);
+        assert_eq!(id.find(&first, [&*moved]), Some(moved));
+        assert_eq!(id.find(&first, [&*copy]), Some(copy));
+    }
+}

@@ -1,0 +1,92 @@
+//! Which of git's filters a path is under, by a commit's attributes and the user's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use bstr::{BString, ByteSlice};
+use regex::bytes::Regex;
+use tempfile::TempDir;
+
+use super::git::{Git, fields, join_fields};
+use super::{Change, Repository, Store};
+use crate::journal::Oid;
+
+pub struct Attributes {
+    pub commit: Oid,
+    /// The user's, with the store's objects and an index of the commit's attribute files.
+    git: Git,
+    _index: TempDir,
+}
+
+impl Attributes {
+    /// `files` are all that the commit has.
+    pub fn of(
+        repository: &Repository,
+        store: &Store,
+        commit: &Oid,
+        files: &[Change],
+    ) -> Result<Self> {
+        let index = tempfile::tempdir_in(store.path())?;
+        let file = index.path().join("index");
+        let entries = files.iter().filter(|file| is_attributes(file)).filter_map(|file| {
+            let blob = file.after.as_ref()?;
+            Some([format!("{:o} {}\t", blob.mode, blob.id).as_bytes(), &file.path].concat())
+        });
+        let writer = store.git.clone().with("GIT_INDEX_FILE", &file);
+        writer.feed(&["update-index", "-z", "--index-info"], &join_fields(entries))?;
+        let git = (repository.git.clone())
+            .with("GIT_INDEX_FILE", file)
+            .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", store.quoted_objects());
+        Ok(Self { commit: commit.clone(), git, _index: index })
+    }
+
+    /// The filter of each of these paths that has one.
+    pub fn filters(
+        &self,
+        paths: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<BTreeMap<BString, String>> {
+        let ask = [
+            "-c",
+            "core.sparseCheckout=false",
+            "check-attr",
+            "--cached",
+            "-z",
+            "--stdin",
+            "filter",
+        ];
+        let output = self.git.feed(&ask, &join_fields(paths))?;
+        let answers: Vec<&[u8]> = fields(&output).collect();
+        let named = answers.chunks(3).filter_map(|answer| match answer {
+            [_, _, b"unspecified" | b"unset" | b"set"] => None,
+            [path, _, filter] => Some(((*path).into(), filter.to_str_lossy().into_owned())),
+            _ => None,
+        });
+        Ok(named.collect())
+    }
+}
+
+pub fn is_attributes(file: &Change) -> bool {
+    file.path.rsplit_str("/").next() == Some(b".gitattributes")
+}
+
+/// The filters that are named by the attribute files among `files`, or by the user's own.
+pub fn named_filters(
+    repository: &Repository,
+    store: &Store,
+    files: &[Change],
+) -> Result<BTreeSet<String>> {
+    static FILTER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m-u)^[^#\n]*\sfilter=(\S+)").expect("valid"));
+    let mut text = repository.own_attributes()?;
+    let blobs =
+        files.iter().filter(|file| is_attributes(file)).filter_map(|file| file.after.as_ref());
+    let ids: Vec<&Oid> = blobs.map(|blob| &blob.id).collect();
+    if !ids.is_empty() {
+        store.read_objects(ids, |_, _, content| {
+            text.push(b'\n');
+            Ok(content.read_to_end(&mut text).map(drop)?)
+        })?;
+    }
+    Ok(FILTER.captures_iter(&text).map(|found| found[1].to_str_lossy().into_owned()).collect())
+}

@@ -1,0 +1,154 @@
+//! Git LFS's pointers and its folder of contents. Neither the host nor the image needs the program.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bstr::ByteSlice;
+use sha2::{Digest, Sha256};
+
+use super::git::Git;
+use super::store::Edits;
+use super::{Change, Repository, Store};
+use crate::guest::archive::Entry;
+use crate::journal::Oid;
+
+pub const FILTER: &str = "lfs";
+const VERSION_LINE: &str = "version https://git-lfs.github.com/spec/v1\n";
+const MAX_POINTER_BYTES: u64 = 1024;
+
+/// A folder of contents, each under its SHA-256.
+pub struct Contents(PathBuf);
+
+impl Repository {
+    pub(super) fn lfs_contents(&self) -> Result<Contents> {
+        let storage = self.git.try_line(&["config", "lfs.storage"])?;
+        let git_folder = self.objects.parent().unwrap_or(&self.objects);
+        Ok(Contents(git_folder.join(storage.as_deref().unwrap_or("lfs")).join("objects")))
+    }
+}
+
+impl Store {
+    /// Those of the files that the run has changed.
+    pub(super) fn lfs_contents(&self) -> Contents {
+        Contents(self.path().join("lfs/objects"))
+    }
+
+    /// `commit`, with the run's own contents in place of their pointers.
+    pub fn with_lfs_contents(&self, start: &Oid, commit: &Oid) -> Result<Oid> {
+        let contents = self.lfs_contents();
+        if contents.is_empty() {
+            return Ok(commit.clone());
+        }
+        let changes = self.changes(start, commit)?;
+        Ok(self.edit(commit, |edits| contents.fill_in(edits, self, changes.iter()))?.0)
+    }
+
+    /// Gives the repository the contents that the commits up to this one point to.
+    pub(super) fn send_lfs_contents(&self, to: &Repository, commit: &Oid) -> Result<()> {
+        let contents = self.lfs_contents();
+        if contents.is_empty() {
+            return Ok(());
+        }
+        let ids = pointed_to(&self.git, &[commit.as_str(), "^refs/heads/start"])?;
+        contents.copy(&ids, &to.lfs_contents()?)
+    }
+}
+
+impl Contents {
+    pub fn is_empty(&self) -> bool {
+        !self.0.exists()
+    }
+
+    fn file(&self, id: &str) -> PathBuf {
+        self.0.join(&id[..2]).join(&id[2..4]).join(id)
+    }
+
+    /// Stores a file's bytes, and returns its pointer. `None` for one that LFS leaves as it is.
+    pub fn add(&self, content: &mut dyn Read) -> Result<Option<String>> {
+        let mut chunk = Vec::new();
+        content.take(MAX_POINTER_BYTES).read_to_end(&mut chunk)?;
+        if chunk.is_empty() || id_in_pointer(&chunk).is_some() {
+            return Ok(None);
+        }
+        let (mut draft, mut hash, mut size) = (self.draft()?, Sha256::new(), 0);
+        while !chunk.is_empty() {
+            draft.write_all(&chunk)?;
+            hash.update(&chunk);
+            size += chunk.len();
+            chunk.clear();
+            content.take(1 << 20).read_to_end(&mut chunk)?;
+        }
+        let id: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        self.keep(draft, &id)?;
+        Ok(Some(format!("{VERSION_LINE}oid sha256:{id}\nsize {size}\n")))
+    }
+
+    /// Copies those that it has and `to` lacks.
+    pub fn copy(&self, ids: &BTreeSet<String>, to: &Self) -> Result<()> {
+        for id in ids.iter().filter(|id| self.file(id).exists() && !to.file(id).exists()) {
+            let mut draft = to.draft()?;
+            io::copy(&mut fs_err::File::open(self.file(id))?, &mut draft)?;
+            draft.as_file().sync_all()?;
+            to.keep(draft, id)?;
+        }
+        Ok(())
+    }
+
+    fn draft(&self) -> Result<tempfile::NamedTempFile> {
+        use std::os::unix::fs::PermissionsExt;
+        fs_err::create_dir_all(&self.0)?;
+        let usual = std::fs::Permissions::from_mode(0o666);
+        Ok(tempfile::Builder::new().permissions(usual).tempfile_in(&self.0)?)
+    }
+
+    fn keep(&self, draft: tempfile::NamedTempFile, id: &str) -> Result<()> {
+        let file = self.file(id);
+        fs_err::create_dir_all(file.parent().unwrap_or(Path::new("")))?;
+        Ok(draft.persist(file).map(drop)?)
+    }
+
+    /// Replaces each of these files that is a pointer to something here.
+    pub fn fill_in<'a>(
+        &self,
+        edits: &mut Edits,
+        store: &Store,
+        files: impl Iterator<Item = &'a Change>,
+    ) -> Result<()> {
+        let files: Vec<_> = files.filter_map(Change::regular_file).collect();
+        store.read_objects(files.iter().map(|(_, blob, _)| &blob.id), |index, _, content| {
+            let ((change, _, mode), mut pointer) = (files[index], Vec::new());
+            content.take(MAX_POINTER_BYTES).read_to_end(&mut pointer)?;
+            let file = id_in_pointer(&pointer).map(|id| fs_err::File::open(self.file(id)));
+            if let Some(Ok(mut file)) = file {
+                let size = file.metadata()?.len();
+                edits.add(Entry { path: &change.path, mode, size, content: &mut file })?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The contents that the commits in this range add pointers to.
+pub fn pointed_to(git: &Git, range: &[&str]) -> Result<BTreeSet<String>> {
+    let log = ["log", "--format=", "-U0", "--no-textconv", "--no-ext-diff", "--no-color"];
+    git.stream(&[&log[..], &["-G^oid sha256:"], range, &["--"]].concat(), |_, patch| {
+        let mut ids = BTreeSet::new();
+        for line in BufRead::split(patch, b'\n') {
+            ids.extend(line?.strip_prefix(b"+").and_then(id_in_line).map(str::to_owned));
+        }
+        Ok(ids)
+    })
+}
+
+fn id_in_pointer(text: &[u8]) -> Option<&str> {
+    let is_pointer =
+        text.starts_with(b"version https://") && text.len() < MAX_POINTER_BYTES as usize;
+    ByteSlice::lines(text).filter(|_| is_pointer).find_map(id_in_line)
+}
+
+fn id_in_line(line: &[u8]) -> Option<&str> {
+    let id = line.strip_prefix(b"oid sha256:")?.to_str().ok()?;
+    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
+}
