@@ -132,7 +132,10 @@ pub(super) fn report(
     let applied = (wants_apply && stop.outcome == Outcome::Complete)
         .then(|| super::apply::to_checkout(folder, journal));
     let state = journal.read(RunState::clone);
-    let mut lines = view::summarize(&state, stop, &Store::open(folder))?;
+    let (stop, store) = (stop.clone(), Store::open(folder));
+    // The run's lock goes first: a pager may take the summary much later.
+    drop(finished);
+    let mut lines = view::summarize(&state, &stop, &store)?;
     lines.extend(applied.iter().flatten().flatten().cloned());
     terminal.say(&[Line::default()]);
     // The exit code tells the outcome, whether or not anyone reads this.
@@ -142,7 +145,7 @@ pub(super) fn report(
         let _ = view::print(&lines);
     }
     if json {
-        let _ = view::print_json(&state.summary(stop));
+        let _ = view::print_json(&state.summary(&stop));
     }
     applied.transpose().map(|_| stop.outcome.exit_code().into())
 }

@@ -4,13 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::selection::WhichRun;
 use crate::journal::event::Outcome;
-use crate::journal::{Reader, RunFolder, RunState};
+use crate::journal::{RunFolder, RunState};
 use crate::problem::Problem;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Store;
 
 const PATIENCE: Duration = Duration::from_secs(120);
-const CLEAN_UP_TIME: Duration = Duration::from_secs(15);
 
 /// Stop a run from another terminal; its work is saved, even if it was killed
 #[derive(clap::Args)]
@@ -31,12 +30,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         terminal.say(&[Line::plain(format!("Run {} is not running.", folder.id))]);
     }
     let asked = Instant::now();
-    // A run that has ended may still be waiting for a pager to take its summary.
-    let is_only_printing = || {
-        asked.elapsed() > CLEAN_UP_TIME
-            && Reader::summary(&folder).is_ok_and(|run| run.outcome != Outcome::Running)
-    };
-    while folder.is_live() && !is_only_printing() {
+    while folder.is_live() {
         ensure!(
             asked.elapsed() < PATIENCE,
             Problem::environment(

@@ -9,7 +9,9 @@ use super::layers::{Layer, nearest_file};
 use super::toml_file;
 use crate::problem::Problem;
 
-const ORCHESTRATOR_FILES: [&str; 3] = ["ralph.yml", "ralph.yaml", "ralph.json"];
+pub const ORCHESTRATOR_FILES: [&str; 3] = ["ralph.yml", "ralph.yaml", "ralph.json"];
+/// The queue reads these.
+pub const CLAWDUP_FILES: [&str; 2] = [".clawdup.env", ".env.clickup"];
 const ORCHESTRATOR_VARIABLES: [&str; 5] =
     ["agent", "max_iterations", "max_runtime", "max_cost", "max_tokens"];
 const DEVCONTAINER_FILES: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];

@@ -9,7 +9,7 @@ use super::purpose::{Check, Purpose};
 use super::{CheckoutId, Oid, RunId};
 use crate::config::paths::PathPattern;
 use crate::config::toolchain::Toolchain;
-use crate::config::until::NOTEBOOK_FILE;
+use crate::config::until::{NOTEBOOK_FILE, Until};
 use crate::config::{Policy, Settings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,6 +116,15 @@ impl Brief {
     /// The path of the lab notebook, in a run that keeps one.
     pub fn notebook(&self) -> Option<String> {
         self.settings.features().map(|_| self.path_of(NOTEBOOK_FILE))
+    }
+
+    /// The paths of the files that the run's method has the agent keep.
+    pub fn method_files(&self) -> impl Iterator<Item = String> {
+        let lists = self.settings.until.iter().filter_map(|until| match until {
+            Until::Plan(file) | Until::Prd(file) => Some(self.path_of(file)),
+            _ => None,
+        });
+        lists.chain(self.notebook())
     }
 
     /// Under format 1, a check's result was only the exit code of its last command, a run could end

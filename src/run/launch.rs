@@ -119,7 +119,8 @@ impl Launcher {
         let brief = Brief {
             run,
             repository: plan.repository.top.clone(),
-            checkout: CheckoutId::of(&plan.repository.top),
+            // A queue's state may be carried to a new clone, and its trail says whose a run is.
+            checkout: CheckoutId::of(&plan.repository.top).filter(|_| plan.queue_task.is_none()),
             started_in: plan.started_in.clone(),
             folder: plan.folder.clone(),
             task: plan.task.record(&rig.credentials.keys),

@@ -3,21 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 
 use super::git::fields;
 use super::{Change, Repository, Store};
+use crate::config::foreign::{CLAWDUP_FILES, ORCHESTRATOR_FILES};
 use crate::config::paths::{PathPattern, PathSet, resolve};
-use crate::guest::archive::{Mode, as_path};
+use crate::guest::archive::as_path;
 
 /// Links that lead to links are followed this far, as far as Linux does.
 const MAX_LINKS: usize = 40;
 
-/// Other tools' files that ralphbox reads as settings.
-const SETTINGS: [&str; 5] =
-    ["ralph.yml", "ralph.yaml", "ralph.json", ".clawdup.env", ".env.clickup"];
-
-/// Patterns for those, for the user's hooks, and for wherever any protected path leads among `files`.
+/// Patterns for other tools' files that ralphbox reads as settings, for the user's hooks, and for
+/// wherever any protected path leads among `files`.
 pub(super) fn of(
     protected: &[PathPattern],
     repository: &Repository,
@@ -25,7 +23,9 @@ pub(super) fn of(
     files: &[Change],
 ) -> Result<Vec<PathPattern>> {
     let (links, mut all) = (links_among(store, files)?, protected.to_vec());
-    all.extend(SETTINGS.iter().filter_map(|name| name.parse().ok()));
+    all.extend(
+        ORCHESTRATOR_FILES.iter().chain(&CLAWDUP_FILES).filter_map(|name| name.parse().ok()),
+    );
     all.extend(hooks(repository)?.iter().map(|path| PathPattern::literal(path)));
     for _ in 0..MAX_LINKS {
         let (set, known) = (PathSet::new(&all)?, all.len());
@@ -47,20 +47,12 @@ pub(super) fn of(
 
 /// Each link that stays inside the tree, with its target from the top.
 fn links_among(store: &Store, files: &[Change]) -> Result<Vec<(String, String)>> {
-    let blobs = files.iter().filter_map(|file| Some((&file.path, file.after.as_ref()?)));
-    let blobs: Vec<_> = blobs.filter(|(_, blob)| blob.mode == Mode::Link as u32).collect();
-    let mut links = Vec::new();
-    if blobs.is_empty() {
-        return Ok(links);
-    }
-    store.read_objects(blobs.iter().map(|(_, blob)| &blob.id), |index, _, content| {
-        let (link, mut target) = (blobs[index].0.to_string(), Vec::new());
-        content.read_to_end(&mut target)?;
-        let folder = Path::new(&link).parent().unwrap_or(Path::new(""));
-        links.extend(resolve(folder, &target.to_str_lossy()).map(|target| (link.clone(), target)));
-        Ok(())
-    })?;
-    Ok(links)
+    let inside = |(link, target): (&BString, BString)| {
+        let link = link.to_string();
+        let target = resolve(Path::new(&link).parent()?, &target.to_str_lossy())?;
+        Some((link, target))
+    };
+    Ok(store.links(files)?.into_iter().filter_map(inside).collect())
 }
 
 /// The paths in the checkout that git would run: its hooks folder, and what the hooks link to.

@@ -151,7 +151,8 @@ impl Mirror {
         self.installed.changed.iter().cloned().collect()
     }
 
-    /// Puts back those of the project's files that setup changed and that `which` picks.
+    /// Of the files that `which` picks, puts back those that setup changed, and removes those that
+    /// the work has deleted and setup has made again.
     pub async fn undo_setups_changes(
         &mut self,
         sandbox: &Sandbox,
@@ -159,7 +160,12 @@ impl Mirror {
     ) -> Result<()> {
         let mut paths = self.changed_by_setup();
         paths.retain(|path| which(as_path(path)));
-        self.rewrite(sandbox, Vec::new(), paths).await
+        let changes = self.material.store.changes(&self.material.origin.commit, &self.commit)?;
+        let deleted = changes.into_iter().filter(|change| change.after.is_none());
+        let mut made_again: Vec<BString> = deleted.map(|change| change.path).collect();
+        made_again
+            .retain(|path| which(as_path(path)) && self.installed.files.remove(path).is_some());
+        self.rewrite(sandbox, made_again, paths).await
     }
 
     pub fn installed(&self) -> &Installed {

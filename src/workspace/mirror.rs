@@ -28,7 +28,8 @@ pub struct Material {
     pub origin: Origin,
     pub includes: Includes,
     pub(super) overlay: Option<Overlay>,
-    notebook_path: Option<BString>,
+    /// The notebook, the plan and the like, which no ignore rule hides.
+    method_files: Vec<BString>,
     pub(super) notebook: Option<HiddenNotebook>,
 }
 
@@ -38,7 +39,7 @@ impl Material {
         let hidden = run.settings.no_local_context.then(|| run.path_of(NOTEBOOK_FILE));
         Arc::new(Self {
             overlay: Overlay::of(&store, &origin),
-            notebook_path: run.notebook().map(BString::from),
+            method_files: run.method_files().map(BString::from).collect(),
             notebook: hidden.map(|path| HiddenNotebook::new(path, &store, &origin)),
             store,
             origin,
@@ -278,10 +279,10 @@ impl Mirror {
             committed: false,
         });
         let mut files: Vec<KnownFile> = self.files.iter().map(known).chain(installed).collect();
-        // No ignore rule hides the agent's notebook. The last entry for a path counts.
-        if let Some(path) = self.material.notebook_path.clone().filter(|_| head.is_some()) {
-            let stamp = self.files.get(&path).copied().unwrap_or_default().stamp;
-            files.push(KnownFile { path, stamp, committed: true });
+        // The last entry for a path counts.
+        for path in self.material.method_files.iter().filter(|_| head.is_some()) {
+            let stamp = self.files.get(path).copied().unwrap_or_default().stamp;
+            files.push(KnownFile { path: path.clone(), stamp, committed: true });
         }
         sandbox.learn(files, self.excludes.clone()).await
     }

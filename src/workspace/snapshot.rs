@@ -84,10 +84,7 @@ impl Snapshot<'_> {
         };
         let depth = match newest_with_key(git, &commit, depth, self.keys)? {
             None => depth,
-            Some((0, _)) => bail!(Problem::input(
-                "your key is in the starting commit's message, where the agent could read it",
-                "replace the key, and keep the new one out of the repository"
-            )),
+            Some((0, _)) => bail!(exposed_key("in the starting commit's message")),
             Some((newer, id)) => {
                 let reason = "it holds your key, which you should replace".to_owned();
                 left_out.insert(format!("the history up to {id}").into(), reason);
@@ -96,10 +93,7 @@ impl Snapshot<'_> {
         };
         copy_history(git, &commit, depth, store)?;
         if tags_hold_key(&store.git, self.keys)? {
-            bail!(Problem::input(
-                "your key is in the message of a recent tag, where the agent could read it",
-                "replace the key, and keep the new one out of the repository"
-            ));
+            bail!(exposed_key("in the message of a recent tag"));
         }
         let files = store.listing(&commit)?;
         let submodules =
@@ -257,17 +251,17 @@ impl Snapshot<'_> {
         let files: Vec<&str> =
             found.lines().filter_map(|line| Some(line.split_once(':')?.1)).collect();
         if !files.is_empty() {
-            let message = format!(
-                "your key is committed in {}, where the agent could read it",
-                text::list(&files, 3)
-            );
-            bail!(Problem::input(
-                message,
-                "replace the key, and keep the new one out of the repository"
-            ));
+            bail!(exposed_key(&format!("committed in {}", text::list(&files, 3))));
         }
         Ok(())
     }
+}
+
+fn exposed_key(place: &str) -> Problem {
+    Problem::input(
+        format!("your key is {place}, where the agent could read it"),
+        "replace the key, and keep the new one out of the repository",
+    )
 }
 
 fn refuse_missing_objects(git: &Git, tree: &Oid) -> Result<()> {

@@ -230,6 +230,23 @@ impl Store {
         Ok(bytes)
     }
 
+    /// The path and target of each link that these changes lead to.
+    pub fn links<'a>(&self, changes: &'a [Change]) -> Result<Vec<(&'a BString, BString)>> {
+        let blobs = changes.iter().filter_map(|file| Some((&file.path, file.after.as_ref()?)));
+        let blobs: Vec<_> = blobs.filter(|(_, blob)| blob.mode == Mode::Link as u32).collect();
+        let mut links = Vec::new();
+        if blobs.is_empty() {
+            return Ok(links);
+        }
+        self.read_objects(blobs.iter().map(|(_, blob)| &blob.id), |index, _, content| {
+            let mut target = Vec::new();
+            content.take(4096).read_to_end(&mut target)?;
+            links.push((blobs[index].0, target.into()));
+            Ok(())
+        })?;
+        Ok(links)
+    }
+
     /// Visits each of these blobs that exists, with its index and size.
     pub fn read_objects(
         &self,

@@ -125,3 +125,29 @@ fn diff_shows_the_unchecked_edits_of_a_killed_run() {
         .finish();
     project.ralphbox(&["diff", "--unchecked"]).exits(0).says("-one\n+two");
 }
+
+#[test]
+fn a_run_whose_summary_nobody_reads_has_ended_for_other_commands() {
+    use std::io::Write;
+    let project = Project::new();
+    let (_unread, mut full) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&full, true).unwrap();
+    while full.write(&[b'x'; 4096]).is_ok() {}
+    rustix::io::ioctl_fionbio(&full, false).unwrap();
+    let mut command = project.command(env!("CARGO_BIN_EXE_ralphbox"));
+    let agent = format!("echo two >a.txt; {DONE}");
+    command.args([
+        "run",
+        "--image",
+        crate::support::TOOLS,
+        "--no-check",
+        "--agent-command",
+        &agent,
+    ]);
+    let mut child = command.stdout(full).stderr(std::process::Stdio::null()).spawn().unwrap();
+    wait_until("the run to land", Duration::from_secs(120), || project.branches() != "main");
+    project.ralphbox(&["stop"]).exits(0).says("complete");
+    project.ralphbox(&["apply"]).exits(0);
+    assert!(child.try_wait().unwrap().is_none(), "the summary was written");
+    child.kill().and_then(|()| child.wait()).unwrap();
+}

@@ -98,3 +98,11 @@ fn planning_writes_the_plan_and_may_change_nothing_else() {
     assert_has(&project.log("1-prompt.md"), "Build nothing");
     project.ralphbox(&["run", "--dry-run"]).exits(0).says("every box in IMPLEMENTATION_PLAN.md");
 }
+
+#[test]
+fn a_plan_that_the_agent_writes_is_kept_even_if_it_is_ignored() {
+    let project = Project::new();
+    let agent = "mkdir cache; echo '- [x] Done' >cache/plan.md";
+    project.agent(agent, &["--until", "plan:cache/plan.md", "--max-iterations", "1"]).exits(0);
+    assert_eq!(project.landed("cache/plan.md"), "- [x] Done");
+}

@@ -153,13 +153,14 @@ fn a_node_member_may_be_renamed_and_a_new_one_is_tested() {
 }
 
 #[test]
-fn setup_does_not_hide_a_stale_lockfile_from_the_check() {
+fn setup_does_not_hide_a_stale_or_deleted_lockfile_from_the_check() {
     let (project, _registry) = project_of(&RUST, &Facts::default());
     run(&project, &["cargo fetch; DONE"], &["--toolchain", "none", "--no-check", "--apply"])
         .exits(0);
-    let scripts = ["sed -i s/1.0.0/2.0.0/ Cargo.toml; DONE", "cargo fetch; DONE"];
+    let scripts =
+        ["sed -i s/1.0.0/2.0.0/ Cargo.toml; DONE", "rm Cargo.lock; DONE", "cargo fetch; DONE"];
     run(&project, &scripts, &["--check", "cargo check --locked"]).exits(0);
-    assert_eq!(project.passed(), [false, true]);
+    assert_eq!(project.passed(), [false, false, true]);
 }
 
 #[test]

@@ -4,7 +4,6 @@ mod definers;
 mod method;
 mod tests_kept;
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -217,25 +216,13 @@ impl Guards {
     }
 
     fn guard_links(&self, changes: &[Change], review: &mut Review) -> Result<()> {
-        let links = changes.iter().filter_map(|change| {
-            Some((change, change.after.as_ref().filter(|blob| blob.mode == Mode::Link as u32)?))
-        });
-        let links: Vec<_> = links.collect();
-        if links.is_empty() {
-            return Ok(());
-        }
-        self.store.read_objects(links.iter().map(|(_, blob)| &blob.id), |index, _, content| {
-            let (name, mut target) = (&links[index].0.path, Vec::new());
-            content.take(4096).read_to_end(&mut target)?;
+        for (name, target) in self.store.links(changes)? {
             if path::link_leaves_tree(name, &target) {
-                review.flag(
-                    Guard::Path,
-                    &name.to_str_lossy(),
-                    format!("is a link that leaves the tree, to {}", target.as_bstr()),
-                );
+                let text = format!("is a link that leaves the tree, to {target}");
+                review.flag(Guard::Path, &name.to_str_lossy(), text);
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     /// Returns whether the change is small enough to read.
