@@ -97,8 +97,11 @@ impl Failure {
 
 /// Google gives a quota of zero the form of a rate limit, with a wait.
 fn has_no_quota(message: &str) -> bool {
-    let is_zero = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
-    message.split("limit: 0").skip(1).any(is_zero)
+    let is_zero = |rest: &str| {
+        let number = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next();
+        number.is_some_and(|number| number.trim_end_matches('.').parse() == Ok(0.0))
+    };
+    message.split("limit: ").skip(1).any(is_zero)
 }
 
 /// The wait that an error's message names, as in "Please try again in 11.054s."
@@ -198,9 +201,14 @@ mod tests {
 
     #[test]
     fn a_quota_of_zero_is_final() {
-        let quota = |limit| json!({"message": format!("Quota exceeded for metric: a, limit: {limit}, model: b")});
-        assert!(matches!(read(429, &[], quota(0)), Some(Failure::NoQuota(_))));
-        assert!(matches!(read(429, &[], quota(50)), Some(Failure::Busy { .. })));
+        let quota =
+            |limit| json!({"message": format!("Quota exceeded for metric: a, limit: {limit}")});
+        for zero in ["0, model: b", "0", "0. Please retry.", "0.0"] {
+            assert!(matches!(read(429, &[], quota(zero)), Some(Failure::NoQuota(_))), "{zero}");
+        }
+        for more in ["50, model: b", "0.5, model: b", "0.05.", "none"] {
+            assert!(matches!(read(429, &[], quota(more)), Some(Failure::Busy { .. })), "{more}");
+        }
     }
 
     #[test]
