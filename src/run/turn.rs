@@ -139,8 +139,11 @@ impl Session {
             End::Exit(0) if report.error.is_some() => End::Exit(1),
             end => end,
         };
-        let trouble =
-            member.door.as_ref().and_then(|door| door.take_trouble(matches!(end, End::Exit(1..))));
+        if let Some(door) = member.door.as_ref().filter(|_| end == End::Timeout) {
+            door.time_ran_out();
+        }
+        let has_failed = matches!(end, End::Exit(1..) | End::Timeout);
+        let trouble = member.door.as_ref().and_then(|door| door.take_trouble(has_failed));
         // Without the door, only the agent can tell of a limit. A reset in the past is a skewed clock.
         let limit =
             report.limited_until.filter(|_| member.door.is_none()).map(|reset| Trouble::Wait {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::model::Model;
+use crate::support::model::{Model, OUTPUT_TOKENS};
 use crate::support::{DONE, Project, Ran, TAG, assert_has};
 
 /// At $5 and $25 a million, with cache reads at $0.50.
@@ -239,4 +239,102 @@ fn a_refusal_inside_a_stream_is_free_and_is_waited_for() {
         [true, true, false]
     );
     assert_eq!(project.events("waiting")[0]["wait_ms"], 1500);
+}
+
+/// The door then gives up on a reply after 2 s, and an agent may fairly do so after 1 s.
+const ONE_SHORT_TRY: [&str; 6] =
+    ["--iteration-timeout", "6s", "--max-iterations", "1", "--max-failures", "1"];
+const PING: &str = "event: ping\ndata: {\"type\": \"ping\"}\n\n";
+const LETTER: &str = "data: {\"type\": \"content_block_delta\", \"delta\": {\"text\": \"x\"}}\n\n";
+
+/// A request that allows enough output for a charge by time to show.
+fn ask_with(curl_flags: &str) -> String {
+    ASK.replace(": 100,", ": 9000,").replace("-sf", &format!("-sf {curl_flags}"))
+}
+
+fn output_tokens(project: &Project) -> Vec<u64> {
+    let tokens = |reply: &Value| reply["charge"]["tokens"]["output"].as_u64().unwrap();
+    project.events("model_replied").iter().map(tokens).collect()
+}
+
+#[test]
+fn a_stall_or_a_drip_is_timed_out_retried_and_not_held_against_the_agent() {
+    let ask = ask_with("");
+    for (step, ask, voided) in [
+        (json!({"mute": true}), ask.clone(), 0),
+        (json!({"text": "x", "pause_ms": 600_000}), ask.clone(), 1),
+        (json!({"text": "x", "drip": PING, "every_ms": 100}), ask.clone(), 1),
+        (json!({"text": "x", "drip": LETTER, "every_ms": 1200}), ask.clone(), 1),
+        (json!({"text": "x", "drip": " ", "every_ms": 100}), ask.replace("true", "false"), 1),
+    ] {
+        let (project, model) = (Project::new(), Model::start(json!([step, {"text": "x"}])));
+        metered(&project, &format!("{ask} && {DONE}"), &model, &ONE_SHORT_TRY)
+            .exits(0)
+            .says("the provider stalled for 2.");
+        assert_eq!(project.events("iteration_voided").len(), voided, "{step}");
+        // By time it would be 300.
+        let tokens = output_tokens(&project);
+        assert!(matches!(tokens[..], [0..200, OUTPUT_TOKENS]), "{step}: {tokens:?}");
+    }
+}
+
+#[test]
+fn claude_carries_on_after_a_stall_before_the_headers_and_one_in_the_stream() {
+    let call = json!({"tool": "Bash", "input": {"command": "echo two >a.txt"}});
+    let pings = json!({"drip": PING, "every_ms": 200});
+    let (project, model) =
+        (Project::new(), Model::start(json!([{"mute": true}, call, pings, {"text": TAG}])));
+    let flags = ["--no-check", "--max-iterations", "1", "--iteration-timeout", "12s"];
+    project.real_agent("claude", &model, &flags).exits(0).says("the provider stalled for 4.");
+    assert_eq!(project.landed("a.txt"), "two");
+    let tokens = output_tokens(&project);
+    assert!(tokens.iter().all(|tokens| *tokens < 200), "{tokens:?}");
+}
+
+#[test]
+fn an_agent_that_gives_up_or_runs_out_of_time_during_a_stall_is_not_counted() {
+    for agent in [
+        format!("{} && {DONE}", ask_with("--max-time 1.6")),
+        format!("test -e slept || {{ touch slept; sleep 4.2; }}; {} && {DONE}", ask_with("")),
+    ] {
+        let (project, model) =
+            (Project::new(), Model::start(json!([{"mute": true}, {"text": "x"}])));
+        metered(&project, &agent, &model, &ONE_SHORT_TRY)
+            .exits(0)
+            .says("the provider stalled")
+            .says("does not count");
+        assert!(output_tokens(&project)[0] < 100, "{agent}");
+    }
+}
+
+#[test]
+fn a_model_that_thinks_for_long_gets_longer_and_a_slow_reply_is_not_cut_off() {
+    let (project, agent) = (Project::new(), format!("{} && {DONE}", ask_with("")));
+    let thinker = Model::start(json!([{"text": "x", "pause_ms": 2800}]));
+    metered(&project, &agent, &thinker, &ONE_SHORT_TRY).exits(0);
+    assert_eq!(thinker.requests().len(), 2);
+
+    let writer = Model::start(json!([{"text": "x", "drip": LETTER, "every_ms": 100}]));
+    let ran = metered(&project, &agent, &writer, &ONE_SHORT_TRY).exits(4).never_says("stalled");
+    assert_eq!((writer.requests().len(), &ran.json()["iterations"]), (1, &json!(1)));
+}
+
+#[test]
+fn hanging_up_early_or_keeping_a_stalled_request_open_gains_an_agent_nothing() {
+    let (project, model) = (Project::new(), Model::start(json!([{"mute": true}])));
+    let flags = ["--max-failures", "1"];
+    metered(&project, &ask_with("--max-time 1"), &model, &flags).exits(4).never_says("stalled");
+    assert!(output_tokens(&project)[0] > 75);
+
+    // It takes the answer of a model that thought for long, and hangs up before the count.
+    let thinker = Model::start(json!([{"drip": LETTER, "every_ms": 1200}]));
+    let agent = format!("{}; {DONE}", ask_with("--max-time 1.9"));
+    metered(&project, &agent, &thinker, &ONE_SHORT_TRY).exits(0);
+    assert!(output_tokens(&project)[0] > 150);
+
+    let agent = format!("{} & sleep 1000", ask_with(""));
+    for limit in ["--max-wait", "--max-runtime"] {
+        let flags = ["--iteration-timeout", "3s", limit, "5s"];
+        metered(&project, &agent, &model, &flags).exits(3).says(&format!("{limit} 5s"));
+    }
 }

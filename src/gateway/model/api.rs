@@ -77,6 +77,8 @@ pub struct Route {
     pub generates: bool,
     /// Gemini names the model in the path.
     pub model: Option<String>,
+    /// Gemini asks for a stream in the path, too.
+    pub streams: bool,
 }
 
 impl Provider {
@@ -130,7 +132,8 @@ impl Provider {
 
     /// The only paths that the door serves. Files, batches and accounts stay out of reach.
     pub(super) fn route(&self, path: &str) -> Option<Route> {
-        let route = |dialect, generates| Some(Route { dialect, generates, model: None });
+        let route =
+            |dialect, generates| Some(Route { dialect, generates, model: None, streams: false });
         match (self.api, path) {
             (ModelApi::Anthropic, "/v1/messages") => route(Dialect::Messages, true),
             (ModelApi::Anthropic, "/v1/messages/count_tokens") => route(Dialect::Messages, false),
@@ -149,6 +152,7 @@ impl Provider {
                     dialect: Dialect::Gemini,
                     generates: method != "countTokens",
                     model: Some(model.into()),
+                    streams: method == "streamGenerateContent",
                 })
             }
             _ => None,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hyper::StatusCode;
@@ -61,6 +61,7 @@ impl Budget {
                         demand,
                         rates,
                         sent,
+                        stalled: Duration::ZERO,
                         status: None,
                         tally: Tally::default(),
                     }));
@@ -95,25 +96,23 @@ pub struct Meter {
     /// `None` if it is free.
     rates: Option<Rates>,
     sent: Instant,
+    /// The time in which the provider had stalled, and so wrote nothing.
+    pub stalled: Duration,
     pub status: Option<StatusCode>,
     pub tally: Tally,
 }
 
 impl Meter {
-    /// For a request that the provider did not take.
-    pub fn waive(mut self, status: Option<StatusCode>) {
-        (self.rates, self.status) = (None, status);
-    }
-
-    /// For one that it refused inside a reply.
-    pub fn make_free(&mut self) {
+    /// For a request that the provider did not take, or refused inside a reply.
+    pub fn waive(&mut self) {
         self.rates = None;
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        let usage = self.tally.total(&self.demand, self.sent.elapsed());
+        let usage =
+            self.tally.total(&self.demand, self.sent.elapsed().saturating_sub(self.stalled));
         // A provider may answer with another model than the one that was asked for.
         let served = self.tally.model.as_ref().and_then(|model| self.budget.prices.rates(model));
         let charge =

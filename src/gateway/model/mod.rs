@@ -2,6 +2,7 @@
 
 mod api;
 mod budget;
+mod call;
 mod failure;
 mod player;
 mod prices;
@@ -13,8 +14,8 @@ mod tools;
 mod usage;
 mod vet;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -29,7 +30,7 @@ use url::Url;
 
 pub use self::api::Provider;
 pub use self::budget::Budget;
-use self::budget::Meter;
+use self::call::{Call, Stall};
 pub use self::player::Player;
 pub use self::prices::Prices;
 pub use self::tape::Recorder;
@@ -67,7 +68,7 @@ const REQUEST_HEADERS: [&str; 14] = [
 ];
 
 /// A reply to relay, or what the agent gets in its place.
-type Answer = Result<(reqwest::Response, Meter), Response<Body>>;
+type Answer = Result<(reqwest::Response, Call), Response<Body>>;
 
 /// Why the door can serve an agent no longer.
 #[derive(Clone, Debug, PartialEq)]
@@ -113,6 +114,9 @@ pub struct ModelDoor {
     failures_in_a_row: AtomicU32,
     /// Whether the provider broke off its latest reply.
     interrupted: AtomicBool,
+    stalls_in_a_row: AtomicU32,
+    /// The latest stall during the agent's command.
+    stall: Mutex<Option<Stall>>,
 }
 
 impl ModelDoor {
@@ -135,6 +139,8 @@ impl ModelDoor {
             trouble: watch::Sender::new(None),
             failures_in_a_row: AtomicU32::new(0),
             interrupted: AtomicBool::new(false),
+            stalls_in_a_row: AtomicU32::new(0),
+            stall: Mutex::default(),
         }
     }
 
@@ -146,15 +152,25 @@ impl ModelDoor {
         let _ = self.trouble.subscribe().wait_for(Option::is_some).await;
     }
 
+    /// Tells the door that the agent's time is up, which is the provider's fault if it has stalled.
+    pub fn time_ran_out(&self) {
+        self.interrupted.store(self.stall().is_some(), Ordering::Relaxed);
+    }
+
     /// What went wrong during the agent's command. An agent that failed right after the provider
     /// broke off a reply is not to blame.
     pub fn take_trouble(&self, agent_failed: bool) -> Option<Trouble> {
         let interrupted = self.interrupted.swap(false, Ordering::Relaxed) && agent_failed;
+        let stall = self.stall().take().map(|stall| stall.to_string());
         let wait = || Trouble::Wait {
-            reason: "the provider broke off its reply".into(),
+            reason: stall.unwrap_or_else(|| "the provider broke off its reply".into()),
             duration: self.backoff(),
         };
         self.trouble.send_replace(None).or_else(|| interrupted.then(wait))
+    }
+
+    fn stall(&self) -> MutexGuard<'_, Option<Stall>> {
+        self.stall.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) async fn answer(
@@ -204,14 +220,14 @@ impl ModelDoor {
             }
         };
         match answer {
-            Ok((reply, meter)) => reply::relay(self, route, reply, meter, take).await,
+            Ok((reply, call)) => reply::relay(route, reply, call, take).await,
             Err(response) => Ok(response),
         }
     }
 
     /// A recorded reply is screened like any other, and costs nothing.
     async fn play(
-        &self,
+        self: &Arc<Self>,
         reply: Option<reqwest::Response>,
         demand: &Demand,
         take: &mut Take,
@@ -232,7 +248,7 @@ impl ModelDoor {
             return Ok(Err(self.give_up(Trouble::Spent)));
         };
         meter.status = Some(reply.status());
-        Ok(Ok((reply, meter)))
+        Ok(Ok((reply, Call::new(self.clone(), meter))))
     }
 
     /// Tells the loop, and gives the agent the one reply that it does not retry.

@@ -1,18 +1,21 @@
 //! Gets a request to the provider, however often it has to wait.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use hyper::header::CONTENT_TYPE;
-use hyper::{HeaderMap, Method};
+use hyper::{HeaderMap, Method, Response};
 use url::Url;
 
+use super::call::Call;
 use super::failure::Failure;
 use super::tape::Take;
 use super::usage::Demand;
 use super::{Account, Answer, ModelDoor, Trouble, pass_on_error, reply};
+use crate::gateway::Body;
 use crate::gateway::upstream::{Addresses, is_untrusted_certificate};
 use crate::journal::event::{Outcome, Stop};
 
@@ -22,7 +25,7 @@ const MAX_FIRST_ATTEMPTS: u32 = 3;
 impl ModelDoor {
     /// Sends the request until the provider takes it, or answers in the provider's place.
     pub(super) async fn exchange(
-        &self,
+        self: &Arc<Self>,
         (url, headers, bytes): (Url, HeaderMap, Bytes),
         demand: &Demand,
         take: &mut Take,
@@ -33,66 +36,72 @@ impl ModelDoor {
             if let Some(trouble) = earlier {
                 return Ok(Err(self.give_up(trouble)));
             }
-            let Some(mut meter) = self.board.budget.admit(demand).await? else {
+            let Some(meter) = self.board.budget.admit(demand).await? else {
                 return Ok(Err(self.give_up(Trouble::Spent)));
             };
             let mut request = reqwest::Request::new(Method::POST, url.clone());
             (*request.headers_mut(), *request.body_mut()) =
                 (headers.clone(), Some(bytes.clone().into()));
-            let failure = match self.board.upstream.send(request, Addresses::Any).await {
+            let mut call = Call::new(self.clone(), meter);
+            call.awaits_stream = demand.is_stream;
+            let sent = call.listen(self.board.upstream.send(request, Addresses::Any)).await;
+            call.awaits_stream = false;
+            let failure = match sent {
                 // A captive portal or a company's proxy has answered in the provider's place.
-                Ok(reply) if reply.status().is_success() && is_web_page(reply.headers()) => {
-                    meter.waive(None);
+                Ok(Ok(reply)) if reply.status().is_success() && is_web_page(reply.headers()) => {
+                    call.meter.waive();
                     let error = anyhow!("a web page came in place of a reply");
                     Failure::Unreachable { never_sent: true, error }
                 }
-                Ok(reply) if reply.status().is_success() => {
-                    meter.status = Some(reply.status());
-                    return Ok(Ok((reply, meter)));
+                Ok(Ok(reply)) if reply.status().is_success() => {
+                    call.meter.status = Some(reply.status());
+                    return Ok(Ok((reply, call)));
                 }
-                Ok(reply) => {
-                    meter.waive(Some(reply.status()));
+                Ok(Ok(reply)) => {
                     let (status, headers) = (reply.status(), reply.headers().clone());
-                    let body = self
-                        .hidden
-                        .redact(&reply::read_whole(reply).await.unwrap_or_default())
-                        .into_owned();
+                    call.meter.status = Some(status);
+                    call.meter.waive();
+                    let body = call.listen(reply::read_whole(reply)).await;
+                    let body = body.ok().and_then(Result::ok).unwrap_or_default();
+                    let body = self.hidden.redact(&body).into_owned();
                     match Failure::of(status, &headers, &body) {
                         Some(failure) => failure,
                         None => return Ok(Err(pass_on_error(status, body, take))),
                     }
                 }
-                Err(error) => {
+                Ok(Err(error)) => {
                     let never_sent = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-                    // A request that did arrive may be billed, so dropping the meter charges it.
+                    // A request that did arrive may be billed.
                     if never_sent {
-                        meter.waive(None)
-                    } else {
-                        drop(meter)
+                        call.meter.waive();
                     }
                     Failure::Unreachable { never_sent, error }
                 }
+                Err(stall) => Failure::Busy { reason: stall.to_string(), retry_after: None },
             };
-            let (reason, duration) = match self.assess(failure) {
-                Trouble::Wait { reason, duration }
-                    if held + duration <= self.patience && self.journal.may_wait(duration) =>
-                {
-                    (reason, duration)
-                }
-                trouble => return Ok(Err(self.give_up(trouble))),
-            };
-            held += duration;
-            self.journal.wait(reason, duration).await?;
+            drop(call);
+            if let Some(response) = self.hold(self.assess(failure), &mut held).await? {
+                return Ok(Err(response));
+            }
         }
     }
 
-    /// Waits, or leaves a longer wait to the loop.
-    pub(super) async fn hold(&self, reason: String, duration: Duration) -> Result<()> {
-        if duration <= self.patience && self.journal.may_wait(duration) {
-            return self.journal.wait(reason, duration).await;
+    /// Waits the trouble out, and adds that to the time for which the request was `held`. If it
+    /// cannot, it leaves the trouble to the loop, and returns the agent's last reply.
+    pub(super) async fn hold(
+        &self,
+        trouble: Trouble,
+        held: &mut Duration,
+    ) -> Result<Option<Response<Body>>> {
+        match trouble {
+            Trouble::Wait { reason, duration }
+                if *held + duration <= self.patience && self.journal.may_wait(duration) =>
+            {
+                *held += duration;
+                self.journal.wait(reason, duration).await.map(|()| None)
+            }
+            trouble => Ok(Some(self.give_up(trouble))),
         }
-        self.give_up(Trouble::Wait { reason, duration });
-        Ok(())
     }
 
     pub(super) fn assess(&self, failure: Failure) -> Trouble {

@@ -30,6 +30,7 @@ pub struct Usage {
 pub struct Demand {
     /// `None` if the request is free.
     pub model: Option<String>,
+    pub is_stream: bool,
     bytes: u64,
     max_output: u64,
 }
@@ -56,6 +57,7 @@ impl Demand {
         let model = route.model.as_deref().or(body["model"].as_str()).unwrap_or_default();
         Self {
             model: route.generates.then(|| crate::text::clip(model, 100)),
+            is_stream: route.streams || body["stream"] == true,
             bytes: bytes as u64,
             max_output: limit
                 .unwrap_or(DEFAULT_MAX_OUTPUT)
@@ -200,7 +202,7 @@ impl Tally {
     }
 }
 
-fn text_bytes(value: &Value) -> u64 {
+pub fn text_bytes(value: &Value) -> u64 {
     match value {
         Value::String(text) => text.len() as u64,
         Value::Array(items) => items.iter().map(text_bytes).sum(),
@@ -222,7 +224,10 @@ mod tests {
     fn total(dialect: Dialect, events: &[Value]) -> Usage {
         let mut tally = Tally::default();
         events.iter().for_each(|event| tally.observe(dialect, event));
-        tally.total(&Demand { model: None, bytes: 900, max_output: 5000 }, Duration::ZERO)
+        tally.total(
+            &Demand { model: None, is_stream: true, bytes: 900, max_output: 5000 },
+            Duration::ZERO,
+        )
     }
 
     #[test]

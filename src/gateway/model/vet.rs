@@ -220,7 +220,8 @@ mod tests {
     use super::*;
 
     fn vet(mut body: Value, provider_side: bool) -> Result<Value, Refusal> {
-        let route = Route { dialect: Dialect::Messages, generates: true, model: None };
+        let route =
+            Route { dialect: Dialect::Messages, generates: true, model: None, streams: false };
         request(&mut body, &route, &ToolFilter { names: Some(vec!["Read".into()]), provider_side })
             .map(|()| body)
     }
@@ -249,7 +250,7 @@ mod tests {
 
     #[test]
     fn options_for_tools_go_with_the_last_tool() {
-        let route = Route { dialect: Dialect::Chat, generates: true, model: None };
+        let route = Route { dialect: Dialect::Chat, generates: true, model: None, streams: false };
         let mut body = json!({"tools": [{"name": "Bash"}], "tool_choice": "auto", "tool_config": {}, "parallel_tool_calls": true});
         request(&mut body, &route, &ToolFilter { names: Some(Vec::new()), provider_side: false })
             .unwrap();

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use hyper::Response;
 use serde_json::{Value, json};
 
-use super::server::{Chunks, Seen, Server, whole};
+use super::server::{Chunks, Mute, Seen, Server, whole};
 
 /// Each reply reports this usage.
 pub const FRESH_TOKENS: u64 = 1000;
@@ -27,6 +27,8 @@ impl Model {
     /// - `resets_in_s`: when a subscription's limit ends, counted from the reply
     /// - `pause_ms`: a pause before the events that end the reply
     /// - `cut`: the connection drops in place of those events
+    /// - `drip`, with `every_ms`: text that is sent in place of those events, again and again
+    /// - `mute`: not even the headers are sent
     pub fn start(script: Value) -> Self {
         Self(Server::start(None, Self::script(script)))
     }
@@ -98,6 +100,9 @@ fn reply(request: &Seen, step: &Value, number: usize) -> Response<Chunks> {
         let reset = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + seconds;
         response = response.header("anthropic-ratelimit-unified-reset", reset);
     }
+    if step["mute"] == true {
+        return response.extension(Mute).body(whole("").into_body()).unwrap();
+    }
     if let Some(body) = step["raw"].as_str() {
         return response.body(whole(body.to_owned()).into_body()).unwrap();
     }
@@ -128,10 +133,22 @@ fn reply(request: &Seen, step: &Value, number: usize) -> Response<Chunks> {
         tokio::time::sleep(pause).await;
         if is_cut { Err(std::io::ErrorKind::ConnectionReset.into()) } else { Ok(last.into()) }
     });
+    let last = match step["drip"].as_str() {
+        Some(text) => drip(text, Duration::from_millis(step["every_ms"].as_u64().unwrap())),
+        None => last.boxed(),
+    };
     response
         .header("content-type", kind)
         .body(whole(first).into_body().chain(last).boxed())
         .unwrap()
+}
+
+fn drip(text: &str, interval: Duration) -> Chunks {
+    let drops = futures::stream::repeat(text.to_owned()).then(move |text| async move {
+        tokio::time::sleep(interval).await;
+        Ok(text.into())
+    });
+    drops.boxed()
 }
 
 /// A reply as one object, and as the events that open and that close a stream.

@@ -22,6 +22,10 @@ pub struct Seen {
 
 pub type Chunks = BoxStream<'static, std::io::Result<Bytes>>;
 
+/// As an extension of a response, keeps it from ever being sent.
+#[derive(Clone)]
+pub struct Mute;
+
 pub struct Server {
     pub port: u16,
     seen: Arc<Mutex<Vec<Seen>>>,
@@ -58,8 +62,12 @@ impl Server {
                     body,
                 };
                 log.lock().unwrap().push(request.clone());
+                let response = answer(&request);
+                if response.extensions().get::<Mute>().is_some() {
+                    std::future::pending::<()>().await;
+                }
                 Ok::<_, Infallible>(
-                    answer(&request)
+                    response
                         .map(|chunks| StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)))),
                 )
             }
