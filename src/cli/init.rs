@@ -3,6 +3,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::ArgMatches;
 
+use super::output;
 use super::selection::{Flags, Subset};
 use crate::config::Keys;
 use crate::config::layers::{REPOSITORY_FILE, Stack};
@@ -80,7 +81,6 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
         Template::Plan => {
             let has_specs =
                 Path::new("specs").read_dir().is_ok_and(|mut files| files.next().is_some());
-            fs_err::create_dir_all("specs")?;
             let prompts = [
                 ("PROMPT.md", built_in(WORK_ON_PLAN, PLAN_FILE)),
                 (PLANNING_FILE, built_in(WRITE_PLAN, PLAN_FILE)),
@@ -106,7 +106,7 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
     for (name, text) in [(REPOSITORY_FILE, settings)].into_iter().chain(prompts) {
         let is_there = Path::new(name).symlink_metadata().is_ok();
         if !is_there {
-            fs_err::write(name, text)?;
+            output::write_text(Path::new(name), &text)?;
         }
         lines.push(Line::plain(format!("{} {name}", if is_there { "Kept your" } else { "Wrote" })));
     }

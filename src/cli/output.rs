@@ -1,6 +1,7 @@
-//! Writes the file that `-o` names: whole or not at all, and never over a file of another kind.
+//! Writes files for the user, whole or not at all.
 
 use std::fs::{File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -16,7 +17,8 @@ pub struct Kind {
     pub is_one: fn(File) -> bool,
 }
 
-/// Returns the size of the file, if it is a plain one.
+/// Writes the file that `-o` names, but never over one of another kind. Returns its size, if it is
+/// a plain file.
 pub fn write(
     path: &Path,
     kind: &Kind,
@@ -43,16 +45,38 @@ pub fn write(
         );
         target = fs_err::canonicalize(path)?;
     }
+    Ok(Some(write_whole(&target, kind.mode, unwritable, fill)?.metadata()?.len()))
+}
+
+/// Writes a text file, and the folders that lead to it.
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    let unwritable = || {
+        let hint = "check the disk's space and the folder's permissions";
+        Problem::environment(format!("cannot write {}", path.display()), hint)
+    };
+    let target = std::path::absolute(path)?;
+    fs_err::create_dir_all(target.with_file_name("")).with_context(unwritable)?;
+    let fill = |mut file: &File| file.write_all(text.as_bytes()).with_context(unwritable);
+    write_whole(&target, 0o666, unwritable, fill).map(drop)
+}
+
+/// Fills a draft beside the absolute `path`, syncs it, and renames it. `mode` is the most that the
+/// file allows.
+fn write_whole(
+    path: &Path,
+    mode: u32,
+    unwritable: impl Fn() -> Problem + Copy,
+    fill: impl FnOnce(&File) -> Result<()>,
+) -> Result<File> {
     let draft = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(kind.mode))
-        .tempfile_in(target.with_file_name(""))
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(path.with_file_name(""))
         .with_context(unwritable)?;
-    if let Ok(earlier) = target.metadata() {
-        let mode = earlier.permissions().mode() & kind.mode;
+    if let Ok(earlier) = path.metadata() {
+        let mode = earlier.permissions().mode() & mode;
         draft.as_file().set_permissions(Permissions::from_mode(mode))?;
     }
     fill(draft.as_file())?;
-    draft.as_file().sync_all()?;
-    let file = draft.persist(target).map_err(|error| error.error).with_context(unwritable)?;
-    Ok(Some(file.metadata()?.len()))
+    draft.as_file().sync_all().with_context(unwritable)?;
+    draft.persist(path).map_err(|error| error.error).with_context(unwritable)
 }

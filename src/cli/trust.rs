@@ -2,6 +2,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 
+use super::output;
 use super::selection::project_top;
 use crate::problem::Problem;
 use crate::run::Sources;
@@ -60,6 +61,8 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
             Problem::input("the settings are not approved", "remove those keys from the file")
         );
     }
-    parts.iter().try_for_each(|part| part.approve())?;
+    for part in &parts {
+        output::write_text(&part.approval()?, &part.layer.origin)?;
+    }
     view::print(&[Line::new(Tone::Good, "Approved, until the settings change.")])
 }

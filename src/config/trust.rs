@@ -88,14 +88,9 @@ impl RepositorySettings {
         Ok(self.layer)
     }
 
-    pub fn approve(&self) -> Result<()> {
-        let approval = self.approval()?;
-        fs_err::create_dir_all(approval.parent().unwrap_or(&approval))?;
-        Ok(fs_err::write(approval, &self.layer.origin)?)
-    }
-
-    /// Named for the file's place and content, so that any change needs a new approval.
-    fn approval(&self) -> Result<PathBuf> {
+    /// The file whose presence approves these settings. It is named for their place and content, so
+    /// that any change needs a new approval.
+    pub fn approval(&self) -> Result<PathBuf> {
         let content = serde_json::to_vec(&(
             &self.layer.origin,
             &self.layer.values,
