@@ -1,6 +1,6 @@
 //! Brings a result into the user's files. The index and the current branch stay as they are.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
 use bstr::{BString, ByteSlice};
@@ -24,17 +24,19 @@ pub fn apply(
     origin: &Origin,
     result: &Oid,
 ) -> Result<Vec<FileStat>> {
-    let swap = Swap::begin(&repository.top).map_err(not_applied)?;
-    let scratch = Scratch::new(repository, store)?;
-    let git = &scratch.git;
     let touched: HashSet<BString> =
         store.changes(&origin.commit, result)?.into_iter().map(|change| change.path).collect();
-    if touched.iter().any(|path| as_path(path).starts_with(FOLDER)) {
+    if touched.iter().any(|path| as_path(path).iter().any(|name| name == FOLDER)) {
         let message = format!(
             "nothing was applied: the result has files in {FOLDER}, which apply needs for itself"
         );
         bail!(Problem::environment(message, "use --branch NAME"));
     }
+    let tracked = repository.git.run(&["ls-files", "-z"])?;
+    let files = fields(&tracked).chain(touched.iter().map(|path| &path[..])).map(as_path);
+    let mut swap = Swap::begin(&repository.top, files).map_err(not_applied)?;
+    let scratch = Scratch::new(repository, store)?;
+    let git = &scratch.git;
     scratch.assume_nothing_unchanged()?;
     let ours = scratch.checkout_tree(&[], |path| touched.contains(path.as_bstr()))?;
 
@@ -68,7 +70,7 @@ pub fn apply(
     if !in_the_way.is_empty() {
         bail!(conflict("the result would overwrite your ignored or untracked", &in_the_way));
     }
-    scratch.write_files(&merged, &changes, &swap.new_files()).map_err(not_applied)?;
+    stage(&mut swap, &scratch, &merged, &changes).map_err(not_applied)?;
     let (stats, edited) = (git.file_stats(&ours, &merged)?, scratch.edited_since(&changes)?);
     if !edited.is_empty() {
         bail!(conflict("you have just changed", &edited));
@@ -79,6 +81,21 @@ pub fn apply(
         .map(|changes| changes.into_iter().map(|change| as_path(&change.path)).collect::<Vec<_>>());
     swap.commit(&removed, &written).map_err(not_applied)?;
     Ok(stats)
+}
+
+/// Writes the new version of each file to its stage.
+fn stage(swap: &mut Swap, scratch: &Scratch, tree: &Oid, changes: &[Change]) -> Result<()> {
+    let places = changes.iter().map(|change| swap.prepare(as_path(&change.path)));
+    let places = places.collect::<Result<Vec<_>>>()?;
+    for place in BTreeSet::from_iter(&places) {
+        // The other stages' files stay in the list, unwritten, as they may change the attributes.
+        let mut changes = changes.to_vec();
+        for (change, _) in changes.iter_mut().zip(&places).filter(|(_, own)| *own != place) {
+            change.after = None;
+        }
+        scratch.write_files(tree, &changes, place)?;
+    }
+    Ok(())
 }
 
 fn not_applied(error: anyhow::Error) -> anyhow::Error {

@@ -1,25 +1,29 @@
 //! Changes several of the user's files together: all of them, or none.
 //!
-//! The new files are first written to a folder inside the checkout. After that there are only
-//! renames, which need no disk space and can be undone.
+//! The new files are first written to a folder inside the checkout, the *stage*. After that there
+//! are only renames, which need no disk space and can be undone. No rename leaves a mount, and the
+//! top may be read-only, so some files have a stage of their own further down.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::Access;
 
 use crate::problem::Problem;
 
 pub const FOLDER: &str = ".ralphbox-apply";
-/// The folder's `.gitignore`, which also shows that it is ralphbox's own.
+/// A stage's `.gitignore`, which also shows that it is ralphbox's own.
 const MARKER: &str = "# Made by `ralphbox apply`, which removes it\n*\n";
 
-/// Removes its folder when it is dropped, unless that holds the only copy of a file.
+/// Removes its stages when it is dropped, unless they hold the only copy of a file.
 pub struct Swap {
     top: PathBuf,
-    folder: PathBuf,
+    stages: BTreeSet<PathBuf>,
+    /// The stage for the files of each folder, which is relative to the top.
+    stage_of_folder: BTreeMap<PathBuf, PathBuf>,
     /// Each rename so far, from and to.
     done: Vec<(PathBuf, PathBuf)>,
     /// The folders that it has made in the checkout.
@@ -29,45 +33,69 @@ pub struct Swap {
 }
 
 impl Swap {
-    /// Also tidies up after a process that was killed halfway.
-    pub fn begin(top: &Path) -> Result<Self> {
+    /// Also tidies up after a process that was killed halfway, at the top and above these files.
+    pub fn begin<'a>(top: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let lock = std::fs::File::open(top)?;
         // Some network file systems cannot lock a folder.
         let _ = lock.lock();
-        let folder = top.join(FOLDER);
-        if std::fs::read(folder.join(".gitignore")).is_ok_and(|text| text == MARKER.as_bytes()) {
-            recover(top, &folder)?;
-            fs_err::remove_dir_all(&folder)?;
+        let folders = files.into_iter().flat_map(|file| file.ancestors().skip(1));
+        let folders: BTreeSet<&Path> = folders.chain([Path::new("")]).collect();
+        let stages = folders.into_iter().map(|folder| top.join(folder).join(FOLDER));
+        let left: Vec<PathBuf> = stages.filter(|stage| is_stage(top, stage)).collect();
+        recover(top, &left)?;
+        left.iter().try_for_each(|stage| remove_stage(stage))?;
+        Ok(Self {
+            top: top.to_owned(),
+            stages: BTreeSet::new(),
+            stage_of_folder: BTreeMap::new(),
+            done: Vec::new(),
+            made: Vec::new(),
+            _lock: lock,
+        })
+    }
+
+    /// Makes a stage for a file that is to change. Returns the folder for its new version, which
+    /// goes there under its path from the top.
+    pub fn prepare(&mut self, path: &Path) -> Result<PathBuf> {
+        let folder = path.parent().unwrap_or(path);
+        if !self.stage_of_folder.contains_key(folder) {
+            let stage = highest_within_reach(&self.top, folder).join(FOLDER);
+            self.make_stage(&stage)?;
+            self.stage_of_folder.insert(folder.to_owned(), stage);
         }
-        let _ = std::fs::remove_dir(&folder);
+        Ok(self.stage_of(path).join("new"))
+    }
+
+    fn make_stage(&mut self, stage: &Path) -> Result<()> {
+        if self.stages.contains(stage) {
+            return Ok(());
+        }
+        let name = stage.strip_prefix(&self.top)?;
+        let name = name.to_str().with_context(|| format!("{} is not UTF-8", name.display()))?;
         ensure!(
-            folder.symlink_metadata().is_err(),
+            stage.symlink_metadata().is_err(),
             Problem::environment(
-                format!("nothing was applied: {FOLDER} is in the way"),
+                format!("nothing was applied: {name} is in the way"),
                 "move it, or use --branch NAME"
             )
         );
-        fs_err::create_dir(&folder)?;
-        let swap =
-            Self { top: top.to_owned(), folder, done: Vec::new(), made: Vec::new(), _lock: lock };
-        fs_err::write(swap.folder.join(".gitignore"), MARKER)?;
-        Ok(swap)
+        fs_err::create_dir(stage)?;
+        self.stages.insert(stage.to_owned());
+        Ok(fs_err::write(stage.join(".gitignore"), marker(&self.top, stage))?)
     }
 
-    /// Where the new files are to be written, each under its path from the top.
-    pub fn new_files(&self) -> PathBuf {
-        self.folder.join("new")
+    fn stage_of(&self, path: &Path) -> &Path {
+        &self.stage_of_folder[path.parent().unwrap_or(path)]
     }
 
-    /// Removes some paths, and moves the new files to the others.
+    /// Removes some paths, and moves the new files to the others. Each must have been prepared.
     pub fn commit(mut self, removed: &[&Path], written: &[&Path]) -> Result<()> {
         if let Err(error) = self.rename_all(removed, written) {
             self.undo().with_context(|| {
                 let message = format!("some files are applied and some are not, after: {error}");
-                Problem::environment(
-                    message,
-                    format!("your versions are in {}", self.folder.display()),
-                )
+                let stages: Vec<_> =
+                    self.stages.iter().map(|stage| stage.to_string_lossy()).collect();
+                Problem::environment(message, format!("your versions are in {}", stages.join(", ")))
             })?;
             return Err(error.into());
         }
@@ -81,32 +109,32 @@ impl Swap {
 
     fn rename_all(&mut self, removed: &[&Path], written: &[&Path]) -> io::Result<()> {
         for path in written {
-            let new = self.new_files().join(path);
+            let new = self.stage_of(path).join("new").join(path);
             // After a power cut, an empty file must not stand where the user's edits were.
             if self.top.join(path).is_file() && !new.is_symlink() {
                 fs_err::File::open(new)?.sync_all()?;
             }
         }
         for path in removed {
-            self.set_aside(path, self.folder.join("removed").join(path))?;
+            self.set_aside(path, "removed")?;
         }
         for path in written {
-            self.set_aside(path, self.folder.join("old").join(path))?;
+            self.set_aside(path, "old")?;
             let target = self.top.join(path);
             let missing = target.ancestors().skip(1).take_while(|parent| !parent.exists());
             for parent in missing.collect::<Vec<_>>().into_iter().rev() {
                 fs_err::create_dir(parent)?;
                 self.made.push(parent.to_owned());
             }
-            let new = self.new_files().join(path);
+            let new = self.stage_of(path).join("new").join(path);
             inherit_group(&new, &target);
             self.rename(new, target)?;
         }
         Ok(())
     }
 
-    fn set_aside(&mut self, path: &Path, to: PathBuf) -> io::Result<()> {
-        let from = self.top.join(path);
+    fn set_aside(&mut self, path: &Path, kind: &str) -> io::Result<()> {
+        let (from, to) = (self.top.join(path), self.stage_of(path).join(kind).join(path));
         if from.symlink_metadata().is_err() {
             return Ok(());
         }
@@ -139,7 +167,7 @@ impl Swap {
 impl Drop for Swap {
     fn drop(&mut self) {
         if self.done.is_empty() {
-            let _ = std::fs::remove_dir_all(&self.folder);
+            self.stages.iter().for_each(|stage| drop(remove_stage(stage)));
         }
     }
 }
@@ -152,20 +180,74 @@ fn inherit_group(file: &Path, target: &Path) {
     }
 }
 
+/// The highest folder on the way from `top` to `folder` that can be written, and from which a
+/// rename reaches that folder.
+fn highest_within_reach(top: &Path, folder: &Path) -> PathBuf {
+    let mut way = vec![top.to_owned()];
+    for name in folder {
+        let next = way[way.len() - 1].join(name);
+        if !next.symlink_metadata().is_ok_and(|data| data.is_dir()) {
+            break;
+        }
+        way.push(next);
+    }
+    let nearest = way.pop().unwrap_or_default();
+    let serves = |above: &PathBuf| {
+        rustix::fs::access(above, Access::WRITE_OK).is_ok() && is_one_mount(above, &nearest)
+    };
+    way.into_iter().find(serves).unwrap_or(nearest)
+}
+
+fn is_one_mount(one: &Path, other: &Path) -> bool {
+    let device = |folder: &Path| folder.metadata().ok().map(|data| data.dev());
+    // A bind mount keeps its device. `.` can never be renamed, and Linux compares the mounts first.
+    let refusal = std::fs::rename(one.join("."), other.join(".")).err().map(|error| error.kind());
+    device(one) == device(other) && refusal != Some(io::ErrorKind::CrossesDevices)
+}
+
+/// Below the top it says how far, since that folder could be the top of another checkout.
+fn marker(top: &Path, stage: &Path) -> String {
+    MARKER.to_owned() + &"# ..\n".repeat(stage.iter().count() - top.iter().count() - 1)
+}
+
+/// Also true of one that was killed before it had its marker, and so holds nothing.
+fn is_stage(top: &Path, stage: &Path) -> bool {
+    if !stage.symlink_metadata().is_ok_and(|data| data.is_dir()) {
+        return false;
+    }
+    let text = std::fs::read(stage.join(".gitignore")).unwrap_or_default();
+    let is_bare = || contents_of(stage).is_ok_and(|contents| contents.is_empty());
+    text == marker(top, stage).as_bytes() || text.is_empty() && is_bare()
+}
+
+/// The marker goes last, so that what a kill leaves is still known as a stage.
+fn remove_stage(stage: &Path) -> io::Result<()> {
+    contents_of(stage)?.iter().try_for_each(fs_err::remove_dir_all)?;
+    fs_err::remove_dir_all(stage)
+}
+
+/// All but the marker.
+fn contents_of(stage: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs_err::read_dir(stage)?.flatten().map(|entry| entry.path());
+    Ok(entries.filter(|path| !path.ends_with(".gitignore")).collect())
+}
+
 /// While new files are still waiting, one that was set aside may hold edits that are in no other
 /// file of the checkout. So each is put back, unless its new version has arrived.
-fn recover(top: &Path, folder: &Path) -> Result<()> {
-    let waiting = files_below(&folder.join("new"));
+fn recover(top: &Path, stages: &[PathBuf]) -> Result<()> {
+    let all = |kind: &'static str| {
+        stages.iter().flat_map(move |stage| {
+            let folder = stage.join(kind);
+            files_below(&folder).into_iter().map(move |path| (folder.join(&path), path))
+        })
+    };
+    let waiting: BTreeSet<PathBuf> = all("new").map(|(_, path)| path).collect();
     if waiting.is_empty() {
         return Ok(());
     }
-    let replaced =
-        files_below(&folder.join("old")).into_iter().filter(|path| waiting.contains(path));
-    let removed = files_below(&folder.join("removed")).into_iter();
-    for (kind, path) in
-        replaced.map(|path| ("old", path)).chain(removed.map(|path| ("removed", path)))
-    {
-        let (saved, place) = (folder.join(kind).join(&path), top.join(&path));
+    let replaced = all("old").filter(|(_, path)| waiting.contains(path));
+    for (saved, path) in replaced.chain(all("removed")) {
+        let place = top.join(&path);
         let is_back = place.symlink_metadata().is_err()
             && std::fs::create_dir_all(place.parent().unwrap_or(top)).is_ok()
             && std::fs::rename(&saved, &place).is_ok();
@@ -226,8 +308,13 @@ mod tests {
         let before = contents(top.path());
         for ready in 0..=WRITTEN.len() {
             assert_eq!(contents(top.path()), before);
-            let swap = Swap::begin(top.path()).unwrap();
-            write(&swap.new_files(), &WRITTEN[..ready], "new");
+            let mut swap = Swap::begin(top.path(), []).unwrap();
+            let places = REMOVED.iter().chain(&WRITTEN).map(|path| swap.prepare(Path::new(path)));
+            write(
+                &places.map(Result::unwrap).reduce(|_, same| same).unwrap(),
+                &WRITTEN[..ready],
+                "new",
+            );
             let result = swap.commit(&REMOVED.map(Path::new), &WRITTEN.map(Path::new));
             assert_eq!(result.is_ok(), ready == WRITTEN.len());
         }
@@ -241,7 +328,7 @@ mod tests {
         write(&folder, &[".gitignore"], MARKER);
         write(&folder, &["old/edited", "removed/a/renamed"], "mine");
         write(&folder, &["new/edited", "new/new-name"], "merged");
-        drop(Swap::begin(top.path()).unwrap());
+        drop(Swap::begin(top.path(), []).unwrap());
         write(expected.path(), &["edited", "a/renamed"], "mine");
         assert_eq!(contents(top.path()), contents(expected.path()));
     }
@@ -251,7 +338,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         write(&top.path().join(FOLDER), &["notes"], "mine");
         let before = contents(top.path());
-        assert!(Swap::begin(top.path()).is_err());
+        assert!(Swap::begin(top.path(), []).unwrap().prepare(Path::new("file")).is_err());
         assert_eq!(contents(top.path()), before);
     }
 }

@@ -1,6 +1,9 @@
 //! `apply` changes everything or nothing.
 
-use crate::support::{DONE, Project, steps};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::support::{DONE, Project, Ran, Running, steps};
 
 #[test]
 fn it_merges_with_a_checkout_that_has_moved_on_and_is_dirty() {
@@ -81,7 +84,7 @@ fn a_file_that_cannot_be_written_whole_leaves_every_file_as_it_was() {
     // As on a full disk, a write fails halfway through a file.
     let limited =
         format!("trap '' XFSZ; ulimit -f 400; exec '{}' apply", env!("CARGO_BIN_EXE_ralphbox"));
-    let ran = crate::support::Running::start(project.command("sh").args(["-c", &limited])).finish();
+    let ran = Running::start(project.command("sh").args(["-c", &limited])).finish();
     ran.exits(1).says("nothing was applied");
     assert!(project.files() == before);
 
@@ -123,4 +126,132 @@ fn the_apply_flag_applies_at_the_end() {
     let project = Project::new();
     project.agent(&format!("echo two >a.txt; {DONE}"), &["--apply"]).exits(0);
     assert_eq!(project.git("status --porcelain"), " M a.txt");
+}
+
+const BINARY: &str = env!("CARGO_BIN_EXE_ralphbox");
+const AS_IT_IS: &str = r#"exec "$@""#;
+/// Runs ralphbox with `sub` as a mount of its own, which no other process sees.
+const WITH_MOUNT: &str = r#"exec unshare -Urm sh -ec 'mount --bind sub sub; exec "$@"' - "$@""#;
+
+type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+/// A run that edits, adds, removes and moves files, in `sub` and in `other`, over the user's edits.
+/// Returns the checkout's files before and after `apply`.
+fn run_across_folders(project: &Project) -> (Files, Files) {
+    let lines = |name: &str| String::from_iter((0..10).map(|line| format!("{name} {line}\n")));
+    project.commit(&[
+        ("other/edited", &lines("one")),
+        ("sub/edited", &lines("two")),
+        ("sub/moved", &lines("three")),
+    ]);
+    let work = "echo new | tee -a other/edited sub/edited; mkdir other/new; mv sub/moved other/new; \
+                ln -s edited sub/link";
+    project.agent(&format!("{work}; {DONE}"), &[]).exits(0);
+    project.sh("sed -i 1s/.*/mine/ other/edited sub/edited sub/moved; cp -a other sub ..");
+    let before = project.files();
+    project.sh(work);
+    let after = project.files();
+    undo(project);
+    (before, after)
+}
+
+fn undo(project: &Project) {
+    project.sh("rm -r other sub; cp -a ../other ../sub .");
+}
+
+/// Runs a script that has `command` as its arguments.
+fn through(project: &Project, script: &str, command: &[&str]) -> Ran {
+    Running::start(project.command("sh").args(["-ec", script, "-"]).args(command)).finish()
+}
+
+/// Has `fault` strike at each write of ralphbox in turn, and calls `then` after each such command.
+fn at_each_write(project: &Project, script: &str, args: &[&str], fault: &str, then: impl Fn(Ran)) {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/disk.c");
+    project.sh(&format!("cc -shared -fPIC -o ../disk.so '{source}' -ldl"));
+    let home = project.home().display();
+    let (library, count) =
+        (format!("LD_PRELOAD={home}/disk.so"), format!("DISK_COUNT={home}/count"));
+    for write in 1.. {
+        project.write("../count", "");
+        let fault = format!("DISK_FAULT={write}:{fault}");
+        let ran =
+            through(project, script, &[&["env", &library, &count, &fault, BINARY], args].concat());
+        if project.read("../count").len() < write {
+            assert!(write > 3, "the writes were not seen");
+            ran.exits(0);
+            return;
+        }
+        then(ran);
+    }
+}
+
+#[test]
+fn files_on_another_mount_or_below_a_read_only_top_are_applied() {
+    let project = Project::new();
+    let (before, after) = run_across_folders(&project);
+    // In a user namespace of its own, root too is bound by permissions.
+    let read_only = |folders: &str| {
+        let script =
+            format!(r#"chmod a-w {folders}; trap 'chmod u+w {folders}' EXIT; unshare -U "$@""#);
+        through(&project, &script, &[BINARY, "apply"])
+    };
+    read_only(". sub").refuses(1, "nothing was applied");
+    assert!(project.files() == before);
+    read_only(".").exits(0);
+    assert!(project.files() == after);
+    undo(&project);
+    through(&project, WITH_MOUNT, &[BINARY, "apply"]).exits(0);
+    assert!(project.files() == after);
+}
+
+#[test]
+fn a_full_disk_at_any_write_changes_every_file_or_none() {
+    let project = Project::new();
+    let (before, after) = run_across_folders(&project);
+    at_each_write(&project, WITH_MOUNT, &["apply"], "full", |ran| {
+        let files = project.files();
+        assert!(files == after || files == before && ran.code == Some(1), "{}", ran.stderr);
+        through(&project, WITH_MOUNT, &[BINARY, "apply"]).exits(0);
+        assert!(project.files() == after, "{}", ran.stderr);
+        undo(&project);
+    });
+}
+
+#[test]
+fn after_a_kill_at_any_write_a_second_apply_finishes_with_the_users_edits() {
+    let project = Project::new();
+    let (_, after) = run_across_folders(&project);
+    at_each_write(&project, WITH_MOUNT, &["apply"], "kill", |ran| {
+        assert_eq!(ran.code, None, "{}", ran.stderr);
+        through(&project, WITH_MOUNT, &[BINARY, "apply"]).exits(0);
+        assert!(project.files() == after, "{}", project.git("status --short --ignored"));
+        undo(&project);
+    });
+}
+
+#[test]
+fn a_full_disk_leaves_no_part_of_a_starter_file_a_report_or_an_approval() {
+    let project = Project::new();
+    project.agent(DONE, &[]).exits(0);
+    project.ralphbox(&["report", "-o", "report"]).exits(0);
+    let before = project.files();
+    at_each_write(&project, AS_IT_IS, &["report", "-o", "report"], "full", |ran| {
+        assert_ne!(ran.code, Some(0));
+        assert!(project.files() == before);
+    });
+
+    let init = ["init", "--template", "plan"];
+    project.ralphbox(&init).exits(0);
+    let whole = project.files();
+    project.git("clean -fd --exclude report");
+    at_each_write(&project, AS_IT_IS, &init, "full", |_| {
+        assert!(project.files().iter().all(|(path, bytes)| whole.get(path) == Some(bytes)));
+        project.git("clean -fd --exclude report");
+    });
+
+    project.write("ralphbox.toml", "max-cost = 500");
+    at_each_write(&project, AS_IT_IS, &["trust", "--yes"], "full", |ran| {
+        ran.exits(1);
+        project.agent(DONE, &["--dry-run"]).refuses(2, "is not trusted");
+    });
 }
