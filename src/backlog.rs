@@ -12,10 +12,12 @@ const JOB_BYTES: usize = 128;
 const KEEP_UP_TIME: Duration = Duration::from_millis(10);
 /// A reader that takes nothing for this long is not waited for.
 const STALL_TIME: Duration = Duration::from_secs(2);
+/// The thread ends once it has had nothing to write for this long.
+const IDLE_TIME: Duration = Duration::from_secs(5);
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// Runs writes in order, on a thread of its own, which lasts only while there are some.
+/// Runs writes in order, on a thread of its own, which lasts while they keep coming.
 #[derive(Clone, Default)]
 pub struct Backlog(Arc<(Mutex<Queue>, Condvar)>);
 
@@ -25,6 +27,7 @@ struct Queue {
     /// Of the jobs that wait, and the one that runs.
     bytes: usize,
     finished: u64,
+    has_thread: bool,
 }
 
 impl Backlog {
@@ -37,9 +40,12 @@ impl Backlog {
         let (was_idle, bytes) = (queue.bytes == 0, bytes + JOB_BYTES);
         queue.bytes += bytes;
         queue.jobs.push_back((bytes, Box::new(job)));
-        if was_idle {
+        if !std::mem::replace(&mut queue.has_thread, true) {
             let backlog = self.clone();
             std::thread::spawn(move || backlog.work());
+        }
+        if was_idle {
+            self.0.1.notify_all();
             drop(self.0.1.wait_timeout_while(queue, KEEP_UP_TIME, |queue| queue.bytes > 0));
         }
         true
@@ -70,7 +76,10 @@ impl Backlog {
             queue.bytes -= bytes;
             queue.finished += 1;
             self.0.1.notify_all();
+            let more = self.0.1.wait_timeout_while(queue, IDLE_TIME, |queue| queue.jobs.is_empty());
+            queue = more.unwrap_or_else(PoisonError::into_inner).0;
         }
+        queue.has_thread = false;
     }
 
     fn lock(&self) -> MutexGuard<'_, Queue> {
@@ -81,6 +90,17 @@ impl Backlog {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn writes_that_follow_each_other_share_a_thread() {
+        let (backlog, (sender, reader)) = (Backlog::default(), std::sync::mpsc::channel());
+        let [first, second] = [sender.clone(), sender].map(|sender| {
+            backlog.push(1, move || sender.send(std::thread::current().id()).unwrap());
+            backlog.flush();
+            reader.recv().unwrap()
+        });
+        assert_eq!(first, second);
+    }
 
     #[test]
     fn a_stalled_reader_gets_a_bounded_part_in_order_once_it_reads() {
