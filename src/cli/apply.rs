@@ -1,4 +1,4 @@
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::selection::WhichRun;
 use crate::journal::event::Outcome;
@@ -82,7 +82,7 @@ pub(super) fn to_checkout(folder: &RunFolder, journal: &Journal) -> Result<Vec<L
     let (start, tip) = journal.read(|state| (state.start.clone(), state.tip.clone()));
     let files =
         workspace::apply(&Repository::of_run(&start)?, &Store::open(folder), &start.origin, &tip)?;
-    journal.record(Event::Applied { commit: tip })?;
+    journal.record(Event::Applied { commit: tip }).context("every file is applied")?;
     if files.is_empty() {
         return Ok(vec![Line::plain("Your checkout already has the result.")]);
     }

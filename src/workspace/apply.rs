@@ -38,7 +38,10 @@ pub fn apply(
     let scratch = Scratch::new(repository, store)?;
     let git = &scratch.git;
     scratch.assume_nothing_unchanged()?;
-    let ours = scratch.checkout_tree(&[], |path| touched.contains(path.as_bstr()))?;
+    // The run may have started with a file that the checkout ignores.
+    let exceptions: Vec<String> =
+        origin.excludes.iter().filter(|rule| rule.starts_with('!')).cloned().collect();
+    let ours = scratch.checkout_tree(&exceptions, |path| touched.contains(path.as_bstr()))?;
 
     // Both sides get the run's start as their only ancestor, wherever the checkout has gone since.
     let commit = |tree, parent| git.commit(tree, parent, &origin.author, "apply");
@@ -70,6 +73,7 @@ pub fn apply(
     if !in_the_way.is_empty() {
         bail!(conflict("the result would overwrite your ignored or untracked", &in_the_way));
     }
+    store.send_lfs_contents(repository, result).map_err(not_applied)?;
     stage(&mut swap, &scratch, &merged, &changes).map_err(not_applied)?;
     let (stats, edited) = (git.file_stats(&ours, &merged)?, scratch.edited_since(&changes)?);
     if !edited.is_empty() {
