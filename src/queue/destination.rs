@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::api::{Outage, Wire};
-use super::forge::{Forge, PUBLIC_API};
+use super::forge::{Forge, PUBLIC_API, git_server};
 use super::settings::{Variables, repository_name};
 use crate::journal::Oid;
 use crate::problem::Problem;
@@ -36,9 +36,8 @@ impl Host {
         let token =
             variables.token("GITHUB_TOKEN", "a token that may push and open pull requests")?;
         let api = variables.server("GITHUB_API_URL", PUBLIC_API)?;
-        let is_public = api.as_str().starts_with(PUBLIC_API);
-        let web = if is_public { "https://github.com".parse()? } else { api.clone() };
-        let remote = |name| anyhow::Ok(Remote::named(repository, name)?.with_token(&web, &token));
+        let server = git_server(&api);
+        let remote = |name| Remote::named(repository, name)?.with_token(&server, &token);
         let (origin, push) = (remote("origin")?, remote(push_remote.unwrap_or("origin"))?);
         let name = repository_name(&variables.get("GITHUB_REPO").unwrap_or(origin.url.clone()));
         let name = name.context(Problem::input(

@@ -108,6 +108,19 @@ impl From<Remark> for Comment {
     }
 }
 
+/// The host of the repositories, if the API is one that GitHub runs, on a host of its own.
+fn cloud_host(api: &Url) -> Option<&str> {
+    let host = api.host_str()?.strip_prefix("api.")?;
+    (host == "github.com" || host.ends_with(".ghe.com")).then_some(host)
+}
+
+/// The server that has the repositories of this API.
+pub fn git_server(api: &Url) -> Url {
+    let mut server = api.clone();
+    server.set_host(cloud_host(api).or(api.host_str())).expect("it is part of a host");
+    server
+}
+
 pub struct Forge {
     pub api: Api,
     /// `OWNER/NAME`
@@ -130,7 +143,7 @@ impl Forge {
                 .collect(),
             blind_wait: Duration::from_secs(60),
             // GitHub asks for this. A server of one's own has such limits off by default.
-            gap_after_write: Duration::from_secs(base.as_str().starts_with(PUBLIC_API).into()),
+            gap_after_write: Duration::from_secs(cloud_host(&base).is_some().into()),
             base,
         };
         let api = Api::new(service, &format!("Bearer {}", token.expose_secret()), wire)?;
@@ -267,5 +280,22 @@ impl Forge {
         }
         review.sort_by_key(|comment| comment.at);
         Ok(review)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_token_of_an_api_is_for_the_server_that_has_its_repositories() {
+        for (api, server) in [
+            ("https://api.github.com", "https://github.com"),
+            ("https://api.acme.ghe.com/", "https://acme.ghe.com"),
+            ("https://git.acme.test:8443/api/v3", "https://git.acme.test:8443"),
+            ("https://api.acme.test/api/v3", "https://api.acme.test"),
+            ("https://api.github.com.acme.test", "https://api.github.com.acme.test"),
+        ] {
+            let found = super::git_server(&api.parse().unwrap());
+            assert_eq!(found.origin().ascii_serialization(), server);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -14,6 +14,12 @@ use crate::journal::Oid;
 use crate::problem::Problem;
 
 const TOKEN_VARIABLE: &str = "RALPHBOX_GIT_TOKEN";
+const TOKEN_USER: &str = "x-access-token";
+/// A remote that exists only on git's command line. It is also its own address, until rewritten.
+const PRIVATE_REMOTE: &str = "ralphbox-with-token";
+const SETTINGS: [&str; 3] = ["http.lowSpeedLimit=1", "http.lowSpeedTime=120", "protocol.version=2"];
+/// GitHub's words to a personal token, and to an app's.
+const WORKFLOW_REFUSALS: [&str; 2] = ["`workflow` scope", "`workflows` permission"];
 /// Two transfers at once would compete for the same remote-tracking branch.
 static TRANSFER: Mutex<()> = Mutex::new(());
 
@@ -22,7 +28,43 @@ pub struct Remote {
     /// As the user wrote it. It may hold a password.
     pub url: String,
     git: Git,
+    fetches: Route,
+    pushes: Route,
+}
+
+/// What git is told in order to reach a remote.
+#[derive(Clone)]
+struct Route {
+    remote: String,
     settings: Vec<String>,
+}
+
+impl Route {
+    /// Outranks each setting that could choose another address or credential, and leaves those
+    /// for proxies and TLS in force. `own` is the remote's section of the config.
+    fn with_token(mut url: Url, own: &[(&str, &str)]) -> Self {
+        url.set_username(TOKEN_USER).and(url.set_password(None)).expect("it is HTTP");
+        let server = url.origin().ascii_serialization();
+        let answer = format!("echo username={TOKEN_USER}; echo \"password=${TOKEN_VARIABLE}\"");
+        let mut settings = vec![
+            // Git rewrites an address once, by the longest rule that fits.
+            format!("remote.{PRIVATE_REMOTE}.url={PRIVATE_REMOTE}"),
+            format!("remote.{PRIVATE_REMOTE}.pushurl={PRIVATE_REMOTE}"),
+            format!("url.{url}.insteadOf={PRIVATE_REMOTE}"),
+            // No section fits better than that of the whole address, and an empty value clears.
+            format!("http.{url}.extraHeader="),
+            format!("http.{url}.cookieFile="),
+            // Git then asks the helper at once, before curl can answer from `.netrc`.
+            format!("http.{url}.emptyAuth=true"),
+            // Not a header, which git would send on to wherever a redirect leads.
+            "credential.helper=".into(),
+            format!("credential.{server}.helper=!f() {{ {answer}; }}; f"),
+        ];
+        let kept = ["fetch", "proxy", "proxyauthmethod", "promisor", "partialclonefilter"];
+        let own = own.iter().filter(|(key, _)| kept.contains(key));
+        settings.extend(own.map(|(key, value)| format!("remote.{PRIVATE_REMOTE}.{key}={value}")));
+        Self { remote: PRIVATE_REMOTE.into(), settings }
+    }
 }
 
 impl Remote {
@@ -39,35 +81,60 @@ impl Remote {
             // A question on the terminal would stop ssh for ever: it is not in the foreground.
             git = git.with("SSH_ASKPASS", "false").with("SSH_ASKPASS_REQUIRE", "force");
         }
-        let settings = ["http.lowSpeedLimit=1", "http.lowSpeedTime=120", "protocol.version=2"];
-        Ok(Self { name: name.to_owned(), url, git, settings: settings.map(String::from).into() })
+        let route = Route { remote: name.to_owned(), settings: Vec::new() };
+        Ok(Self { name: name.to_owned(), url, git, fetches: route.clone(), pushes: route })
     }
 
-    /// Answers this server alone with the token, which is in no command line and is never stored.
-    pub fn with_token(mut self, server: &Url, token: &SecretString) -> Self {
-        let key = format!("credential.{}.helper", server.origin().ascii_serialization());
-        let answer = format!("echo username=x-access-token; echo \"password=${TOKEN_VARIABLE}\"");
-        self.settings.extend([format!("{key}="), format!("{key}=!f() {{ {answer}; }}; f")]);
-        Self { git: self.git.with(TOKEN_VARIABLE, token.expose_secret()), ..self }
+    /// Where the remote is on this server, git sends it this token and no other credential. The
+    /// token goes to no other server, is in no command line, and is never stored.
+    pub fn with_token(mut self, server: &Url, token: &SecretString) -> Result<Self> {
+        let config = self.git.run(&["config", "--list", "-z"])?;
+        let (config, section) = (config.to_str_lossy(), format!("remote.{}.", self.name));
+        let own = config.split('\0').filter_map(|one| one.strip_prefix(&section)?.split_once('\n'));
+        let own: Vec<(&str, &str)> = own.collect();
+        let written = |wanted| own.iter().find(|(key, _)| *key == wanted).map(|(_, url)| *url);
+        let route = |written: Option<&str>, flag| {
+            let rewritten = self.git.try_line(&["remote", "get-url", flag, &self.name])?;
+            let mut urls = written.into_iter().chain(rewritten.as_deref()).flat_map(Url::parse);
+            let url = urls.find(|url| url.origin() == server.origin());
+            anyhow::Ok(url.map(|url| Route::with_token(url, &own)))
+        };
+        let fetches = route(written("url"), "--no-push")?;
+        let pushes = route(written("pushurl").or(written("url")), "--push")?;
+        self.fetches = fetches.unwrap_or(self.fetches);
+        self.pushes = pushes.unwrap_or(self.pushes);
+        Ok(Self { git: self.git.with(TOKEN_VARIABLE, token.expose_secret()), ..self })
     }
 
-    fn transfer(&self, args: &[&str]) -> Result<Vec<u8>> {
-        let settings = self.settings.iter().flat_map(|setting| ["-c", setting]);
-        let output =
-            self.git.attempt(&settings.chain(args.iter().copied()).collect::<Vec<_>>(), b"")?;
-        ensure!(
-            output.status.success(),
-            Problem::environment(
-                format!("git {} {}: {}", args[0], self.name, complaint(&output)),
-                format!("see that `git {} {}` works without a question", args[0], self.name),
+    /// Runs `git COMMAND REMOTE ARGS`.
+    fn transfer(&self, command: &[&str], args: &[&str]) -> Result<Vec<u8>> {
+        let (verb, name) = (command[0], &self.name);
+        let route = if verb == "push" { &self.pushes } else { &self.fetches };
+        let settings = SETTINGS.into_iter().chain(route.settings.iter().map(String::as_str));
+        let settings: Vec<&str> = settings.flat_map(|setting| ["-c", setting]).collect();
+        let output = self
+            .git
+            .attempt(&[&settings[..], command, &[route.remote.as_str()], args].concat(), b"")?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        let hint = if WORKFLOW_REFUSALS.iter().any(|words| output.stderr.contains_str(words)) {
+            format!(
+                "the branch has workflow files that {name} lacks, as a fork does that is behind. \
+                 Sync the fork, or give the token the `workflow` scope (for a fine-grained token \
+                 or an app, write access to Workflows)"
             )
-        );
-        Ok(output.stdout)
+        } else if route.remote == PRIVATE_REMOTE {
+            format!("see that the server is up, and that the token has write access to {name}")
+        } else {
+            format!("see that `git {verb} {name}` works without a question")
+        };
+        bail!(Problem::environment(format!("git {verb} {name}: {}", complaint(&output)), hint))
     }
 
     /// `None` if its `HEAD` names no branch that exists.
     pub fn default_branch(&self) -> Result<Option<String>> {
-        let listed = self.transfer(&["ls-remote", "--symref", &self.name, "HEAD"])?;
+        let listed = self.transfer(&["ls-remote", "--symref"], &["HEAD"])?;
         let listed = listed.to_str_lossy();
         let head = listed.lines().find_map(|line| line.strip_prefix("ref: refs/heads/"));
         Ok(head.and_then(|line| line.split('\t').next()).map(str::to_owned))
@@ -76,7 +143,7 @@ impl Remote {
     /// The branches whose names start like this.
     pub fn branches(&self, start: &str) -> Result<Vec<(String, Oid)>> {
         let pattern = reference(start) + "*";
-        let listed = self.transfer(&["ls-remote", "--heads", &self.name, &pattern])?;
+        let listed = self.transfer(&["ls-remote", "--heads"], &[&pattern])?;
         let listed = listed.to_str_lossy();
         let found = listed.lines().filter_map(|line| line.split_once("\trefs/heads/"));
         found
@@ -107,38 +174,15 @@ impl Remote {
         let fetch = "fetch --quiet --no-tags --no-prune --no-write-fetch-head \
                      --no-recurse-submodules --no-write-commit-graph";
         let fetch: Vec<&str> = fetch.split_whitespace().collect();
-        self.transfer(&[&fetch[..], &[&self.name], more].concat()).map(drop)
+        self.transfer(&fetch, more).map(drop)
     }
 
     /// Never by force.
     pub fn push(&self, commit: &Oid, branch: &str) -> Result<()> {
         let _turn = TRANSFER.lock().unwrap_or_else(PoisonError::into_inner);
         let update = format!("{commit}:{}", reference(branch));
-        let plainly = ["--no-verify", "--no-follow-tags", "--recurse-submodules=no"];
-        self.transfer(&[&["push", "--quiet"], &plainly[..], &[&self.name, &update]].concat())
-            .map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_token_goes_to_its_own_server_only() {
-        let folder = tempfile::tempdir().unwrap();
-        let git = Git::isolated(folder.path(), folder.path());
-        let remote =
-            Remote { name: "origin".into(), url: String::new(), git, settings: Vec::new() }
-                .with_token(&"https://forge.test/api".parse().unwrap(), &"made-up".into());
-        let answer = |host: &str| {
-            let mut args: Vec<&str> = remote.settings.iter().flat_map(|one| ["-c", one]).collect();
-            args.extend(["credential", "fill"]);
-            let question = format!("url=https://{host}/team/app.git\n");
-            remote.git.attempt(&args, question.as_bytes()).unwrap().stdout
-        };
-        assert!(answer("forge.test").contains_str("password=made-up"));
-        assert!(!answer("other.test").contains_str("made-up"));
-        assert!(!remote.settings.concat().contains("made-up"));
+        let push =
+            ["push", "--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"];
+        self.transfer(&push, &[&update]).map(drop)
     }
 }

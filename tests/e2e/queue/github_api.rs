@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use hyper::Response;
 use serde_json::{Value, json};
 
+use super::git_http;
 use super::services::{Api, Call, Reply, reply};
+use crate::support::server::{Chunks, Seen};
 
 pub const TOKEN: &str = "made-up-github-token-81c4";
 /// An app's token, as in a workflow: its account has no write access by name.
@@ -255,6 +258,10 @@ fn page(items: Vec<Value>, call: &Call) -> Reply {
 impl Api for GitHub {
     const HAS_ETAGS: bool = true;
     const LIMITED: (u16, &str) = (403, r#"{"message": "API rate limit exceeded"}"#);
+
+    fn beside_the_api(&self, request: &Seen) -> Option<Response<Chunks>> {
+        git_http::is_for_git(request).then(|| git_http::serve(&self.root, TOKEN, request))
+    }
 
     fn answer(&mut self, call: &Call) -> Reply {
         let path: Vec<&str> = call.path.iter().map(String::as_str).collect();

@@ -56,6 +56,11 @@ pub trait Api: Send + 'static {
     const HAS_ETAGS: bool = false;
 
     fn answer(&mut self, call: &Call) -> Reply;
+
+    /// The answer to a request that is not for the API.
+    fn beside_the_api(&self, _request: &Seen) -> Option<Response<Chunks>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +106,7 @@ impl<A: Api> Service<A> {
         let shared = state.clone();
         let server = Server::start(None, move |seen| {
             let (api, weather) = &mut *shared.lock().unwrap();
-            serve(api, weather, &call(seen))
+            api.beside_the_api(seen).unwrap_or_else(|| serve(api, weather, &call(seen)))
         });
         Self { server, state }
     }
