@@ -30,6 +30,19 @@ agent:
     - export PATH="$TOOL_ROOT/bin:$PATH"
     # A run starts from all files that are not ignored.
     - echo '*' >"$TOOL_ROOT/.gitignore"
+    # The runner's git config swaps in the job's token, which may not push. These settings outrank its rewrites, headers
+    # and helpers. ci.skip: a pipeline would run the agent's code with the project's variables, before anyone has read it.
+    - |
+      push() {
+        local url="${CI_PROJECT_URL%%://*}://ralphbox@${CI_PROJECT_URL#*://}.git"
+        git -c remote.ralphbox.url=ralphbox-with-token -c remote.ralphbox.pushurl=ralphbox-with-token \
+          -c "url.$url.insteadOf=ralphbox-with-token" -c "http.$url.extraHeader=" -c "http.$url.cookieFile=" \
+          -c "http.$url.emptyAuth=true" -c credential.helper= \
+          -c "credential.$CI_SERVER_URL.helper="'!printf "username=ralphbox\npassword=%s\n" "$PROJECT_TOKEN"; :' \
+          push -o ci.skip ralphbox "$@"
+      }
+    # A token that may not push stops the job before the run is paid for.
+    - push --dry-run --quiet "HEAD:refs/heads/ralphbox/job-$CI_JOB_ID"
     - |
       command=(run)
       if [ -n "$RESUME_JOB" ]; then
@@ -39,12 +52,7 @@ agent:
       fi
     - ralphbox "${command[@]}" --check 'make test' --max-cost 20 --json >"$TOOL_ROOT/result.json"
     - branch=$(python3 -c 'import json, sys; print(json.load(sys.stdin)["branch"] or "")' <"$TOOL_ROOT/result.json")
-    # ci.skip: a pipeline would run the agent's code with the project's variables, before anyone has read it.
-    - |
-      if [ -n "$branch" ]; then
-        git -c credential.helper= -c 'credential.helper=!printf "username=ralphbox\npassword=%s\n" "$PROJECT_TOKEN"; :' \
-          push -o ci.skip "$CI_PROJECT_URL.git" "$branch"
-      fi
+    - if [ -n "$branch" ]; then push "$branch"; fi
   # Also after a cancel, which may kill ralphbox outright. The engine is still up, and `stop` takes the edits from it.
   after_script:
     - export PATH="$TOOL_ROOT/bin:$PATH"

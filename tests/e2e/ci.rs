@@ -8,6 +8,7 @@ use std::path::Path;
 use pulldown_cmark::{Event, Options, Parser};
 use serde_json::Value;
 
+use crate::queue::git_http;
 use crate::support::engine::remove_all_of;
 use crate::support::server::{Server, whole};
 use crate::support::{DONE, Project, Ran, Running, TOOLS, assert_has, steps};
@@ -198,30 +199,71 @@ fn gitlab(project: &Project, part: &str) -> Running {
     Running::start(command.args(["-eo", "pipefail", "-c", &lines.join("\n")]))
 }
 
+/// A GitLab with the repository `team/app.git` of this home folder, and an earlier job's record.
+fn gitlab_server(home: &Path) -> Server {
+    let home = home.to_owned();
+    Server::start(None, move |request| match git_http::is_for_git(request) {
+        true => git_http::serve(&home, "made-up", request),
+        false => whole(fs_err::read(home.join("project/ralphbox-results/run.record")).unwrap()),
+    })
+}
+
+/// With the variables and the git config that runner 18.6 gives a job, whose token may not push.
+fn on_gitlab(project: Project, server: &Server) -> Project {
+    let server = format!("http://127.0.0.1:{}", server.port);
+    let as_job = server.replace("://", "://gitlab-ci-token:job@");
+    project.write(
+        "../.gitlab-runner.ext.conf",
+        format!(
+            r#"[url "{as_job}/team/app.git"]
+                insteadOf = {server}/team/app.git
+            [url "{as_job}"]
+                insteadOf = {server}
+            [credential "{server}"]
+                username = gitlab-ci-token
+                helper = "!echo password=job; :"
+            [http "{server}"]
+                extraHeader = Authorization: Bearer job
+            "#
+        ),
+    );
+    project.git("config include.path $HOME/.gitlab-runner.ext.conf");
+    project.sh("mkdir -p ../.local; ln -s $PWD/.ralphbox-ci/state ../.local/state");
+    (project.with_env("CI_SERVER_URL", &server).with_env("CI_API_V4_URL", &server))
+        .with_env("CI_PROJECT_URL", &format!("{server}/team/app"))
+        .with_env("CI_PROJECT_ID", "7")
+        .with_env("CI_JOB_ID", "13")
+        .with_env("PROJECT_TOKEN", "made-up")
+}
+
+#[test]
+fn a_gitlab_job_whose_token_may_not_push_ends_before_the_run() {
+    let project = Project::new();
+    let server = gitlab_server(project.home());
+    let project = on_gitlab(project, &server).with_env("PROJECT_TOKEN", "read-only");
+    gitlab(&project, "script").finish().exits(128).says("403");
+    assert!(project.run_folders().is_empty());
+}
+
 #[test]
 fn a_gitlab_job_that_is_killed_leaves_a_record_that_a_later_job_resumes_and_pushes() {
-    let with_state = |project: Project| {
-        project.sh("mkdir -p ../.local; ln -s $PWD/.ralphbox-ci/state ../.local/state");
-        project
-    };
-    let first = with_state(Project::new());
+    let first = Project::new();
+    let server = gitlab_server(first.home());
+    let first = on_gitlab(first, &server);
     first.commit(&[("Makefile", "test:\n\ttest -f b.txt\n")]);
+    first.git("clone -q --bare . ../team/app.git -c receive.advertisePushOptions=true");
     let script = gitlab(&first, "script").after("│ edited");
     first.sh(&format!("kill -KILL -{}", script.child.id()));
     gitlab(&first, "after_script").finish().exits(0).says("work that has not passed is saved");
 
-    let record = fs_err::read(first.top.join("ralphbox-results/run.record")).unwrap();
-    let api = Server::start(None, move |_| whole(record.clone()));
-    first.git("config receive.advertisePushOptions true");
-    let later = with_state(clone_of(&first))
-        .with_env("CI_API_V4_URL", &format!("http://127.0.0.1:{}", api.port))
-        .with_env("CI_PROJECT_URL", &format!("{}/", first.top.display()))
-        .with_env("CI_PROJECT_ID", "7")
-        .with_env("PROJECT_TOKEN", "made-up")
-        .with_env("RESUME_JOB", "12");
+    let later = on_gitlab(clone_of(&first), &server).with_env("RESUME_JOB", "12");
     gitlab(&later, "script").finish().exits(0);
-    assert_eq!(api.seen()[0].target, "/projects/7/jobs/12/artifacts/ralphbox-results/run.record");
-    assert_eq!(api.seen()[0].headers["authorization"], "Bearer made-up");
-    let pushed = first.git(&format!("diff --name-only main ralphbox/{}", later.run_id()));
-    assert_eq!(pushed, "b.txt");
+    let download = server.seen().into_iter().find(|one| !git_http::is_for_git(one)).unwrap();
+    assert_eq!(download.target, "/projects/7/jobs/12/artifacts/ralphbox-results/run.record");
+    assert_eq!(download.headers["authorization"], "Bearer made-up");
+    assert_eq!(git_http::credentials(&server.seen()), ["made-up"]);
+    let branch = format!("ralphbox/{}", later.run_id());
+    let remote = |arguments: &str| first.git(&format!("-C ../team/app.git {arguments}"));
+    assert_eq!(remote(&format!("diff --name-only main {branch}")), "b.txt");
+    assert_eq!(remote("branch --format='%(refname:short)'"), format!("main\n{branch}"));
 }
