@@ -220,6 +220,9 @@ impl Queue {
             "Stopped, since the task was moved. Nothing more was delivered. To go on, {}.",
             self.source.how_to_queue()
         );
+        // First, since the comment ends the round, and nothing is repeated after that.
+        exactly_once(&self.halt.token, async || Ok(None), async || self.source.release(id).await)
+            .await?;
         self.say(id, Marker { status: Status::Elsewhere, ..marker }, text).await?;
         self.record_status(&task, Status::Elsewhere, text)
     }

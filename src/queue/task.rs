@@ -29,6 +29,11 @@ pub trait Source: Send + Sync {
 
     async fn set_status(&self, task: &Task, status: Status) -> Result<()>;
 
+    /// Takes off what still shows the task as in progress, once someone has moved it.
+    async fn release(&self, _id: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn comment(&self, id: &str, text: &str) -> Result<()>;
 
     /// The new task requires input, so that it does not run until a person says so.

@@ -130,6 +130,12 @@ impl Issues {
         })
     }
 
+    async fn remove_label(&self, id: &str, name: &str) -> Result<()> {
+        let url = self.forge.url(&["issues", id, "labels", name], &[]);
+        let removed = self.forge.api.write::<Value>(Method::DELETE, url, None).await;
+        unless(removed, |refusal| refusal.status == 404).map(drop)
+    }
+
     /// Who changed the text, and when. Only its author and people with write access can.
     async fn edits(&self, task: &Task) -> Result<Vec<(String, Option<SystemTime>)>> {
         if self.forge.can_write(&task.author).await? {
@@ -207,12 +213,15 @@ impl Source for Issues {
         // From the weakest up, so that the status changes with the last request.
         for old in PRECEDENCE.into_iter().rev().filter(|old| *old != status) {
             if let Some(label) = labels.iter().find(|label| self.means(label, old)) {
-                let url = forge.url(&["issues", id, "labels", &label.name], &[]);
-                let removed = forge.api.write::<Value>(Method::DELETE, url, None).await;
-                unless(removed, |refusal| refusal.status == 404)?;
+                self.remove_label(id, &label.name).await?;
             }
         }
         Ok(())
+    }
+
+    /// Closing an issue leaves its labels on.
+    async fn release(&self, id: &str) -> Result<()> {
+        self.remove_label(id, &self.label_of(Status::InProgress)).await
     }
 
     async fn comment(&self, id: &str, text: &str) -> Result<()> {

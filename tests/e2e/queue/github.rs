@@ -105,3 +105,22 @@ fn a_rate_limit_that_graphql_sends_as_a_success_is_waited_out() {
     assert_eq!(team.preview("github", &[]), ["1: work on ralphbox/issue-1-fix-it"]);
     assert_eq!(team.github.weather(|weather| (weather.faults, weather.too_early)), (1, 0));
 }
+
+#[test]
+fn an_issue_that_is_closed_during_its_round_loses_its_label() {
+    let mut team = Team::new();
+    team.set("POLL_INTERVAL_MS", "100");
+    team.github.with(|github| {
+        github.open_issue("maintainer", "Fix it", "RUN sleep 100");
+        github.label(1, "maintainer", "bug");
+        github.label(1, "maintainer", "ralphbox");
+    });
+    let running = team.spawn("github", &["--once"]).after("[1] run");
+    team.github.with(|github| github.issue(1)["state"] = "closed".into());
+    running.finish().exits(0).says("[1] elsewhere");
+    team.github.with(|github| github.issue(1)["state"] = "open".into());
+    assert_eq!(team.github.with(|github| github.labels_of(1)), ["bug"]);
+
+    team.github.with(|github| github.label(1, "maintainer", "ralphbox"));
+    assert_eq!(team.preview("github", &[]), ["1: work on ralphbox/issue-1-fix-it"]);
+}
