@@ -108,7 +108,7 @@ fn after_delivery(facts: &Facts, may_merge: bool) -> Step {
             Step::Hold(Status::Blocked, "Its pull request was closed, and not merged.")
         }
         (Status::InReview | Status::Approved, Standing::Open { review, .. })
-            if marker.read.is_behind(review) =>
+            if marker.is_outdated || marker.read.is_behind(review) =>
         {
             Step::Begin { merges_only: false }
         }

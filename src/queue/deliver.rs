@@ -46,7 +46,11 @@ impl Round<'_> {
                 Some(host) => self.propose(host, commit, is_empty).await?,
                 None => format!("branch {branch}"),
             };
+            marker.is_outdated = !is_empty && self.is_outdated().await?;
             match marker.commit.replace(commit.clone()) {
+                _ if marker.is_outdated => {
+                    format!("The task changed meanwhile, so another round follows. So far: {place}")
+                }
                 Some(before) if before == *commit => {
                     format!("Still in review: {place}\n\nThe agent changed nothing.{words}")
                 }

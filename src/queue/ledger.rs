@@ -129,6 +129,9 @@ pub struct TaskHistory {
     /// The last round that went into review.
     #[serde(skip)]
     pub described_round: u32,
+    /// How many follow-ups were filed before the latest round.
+    #[serde(skip)]
+    pub earlier_follow_ups: usize,
     #[serde(skip)]
     pub proposals: Vec<Proposal>,
 }
@@ -161,6 +164,11 @@ impl TaskHistory {
         self.runs.iter().filter(|run| run.round == self.round)
     }
 
+    /// The round's last run that was on the task itself.
+    pub fn last_work(&self) -> Option<&RunHistory> {
+        self.runs_of_round().filter(|run| run.purpose == Purpose::Work).last()
+    }
+
     /// This round's, and those of earlier ones that stopped short: their work is in the result too.
     pub fn runs_to_describe(&self) -> impl Iterator<Item = &RunHistory> {
         self.runs.iter().filter(|run| run.round > self.described_round || run.round == self.round)
@@ -188,6 +196,7 @@ impl Ledger {
                 (task.round, task.branch) = (round, Some(branch));
                 task.spent.cost_usd = task.spent.cost_usd.max(spent_usd);
                 task.proposals.clear();
+                task.earlier_follow_ups = task.follow_ups.len();
             }
             TaskEvent::RunStarted { run, purpose, from } => {
                 let (round, spent) = (task.round, Charge::default());

@@ -22,6 +22,8 @@ pub struct Marker {
     pub spent: f64,
     /// The round only brings the branch up to date with its base.
     pub merges_only: bool,
+    /// The task changed too late for the round, so another is due.
+    pub is_outdated: bool,
 }
 
 /// How far the pull request's review has been given to the agent.
@@ -69,6 +71,7 @@ impl Marker {
             read: read.unwrap_or_default(),
             spent: spent.filter(|spent| spent.is_finite()).unwrap_or(0.0).max(0.0),
             merges_only: fields.get("only") == Some(&"merge"),
+            is_outdated: fields.get("outdated") == Some(&"yes"),
         };
         Some((words, marker))
     }
@@ -76,13 +79,14 @@ impl Marker {
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { round, status, branch, commit, read, spent, merges_only } = self;
+        let Self { round, status, branch, commit, read, spent, merges_only, is_outdated } = self;
         write!(f, "`[ralphbox round={round} status={} branch={branch}", status.word())?;
         let more = [
             commit.as_ref().map(|commit| format!(" commit={commit}")),
             (read.count > 0).then(|| format!(" read={}/{}", read.count, read.latest_second)),
             (*spent > 0.0).then(|| format!(" spent={spent:.4}")),
             merges_only.then(|| " only=merge".to_owned()),
+            is_outdated.then(|| " outdated=yes".to_owned()),
         ];
         write!(f, "{}]`", more.into_iter().flatten().collect::<String>())
     }
@@ -98,7 +102,7 @@ mod tests {
     fn the_stored_form_reads_back_and_unknown_keys_are_passed_over() {
         let commit = "a".repeat(40);
         let line = format!(
-            "`[ralphbox round=2 status=in-review branch=q/1 commit={commit} read=3/99 spent=0.5000 only=merge]`"
+            "`[ralphbox round=2 status=in-review branch=q/1 commit={commit} read=3/99 spent=0.5000 only=merge outdated=yes]`"
         );
         let (_, marker) = Marker::split(&format!("Words.\r\n\r\n{line}\r\n")).unwrap();
         assert_eq!(marker.to_string(), line);

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::Queue;
 use super::decide::{Facts, Standing, Step};
-use super::ledger::{Purpose, TaskEvent};
+use super::ledger::{Purpose, RunHistory, TaskEvent};
 use super::marker::{Marker, Read};
 use super::runner::Order;
 use super::task::{Comment, Proposal, Status, Task};
@@ -29,6 +29,8 @@ pub struct Round<'a> {
     pub queue: &'a Queue,
     /// As it was claimed.
     pub task: Task,
+    /// The task's comments, as it was claimed.
+    pub comments: Vec<Comment>,
     /// With the edits since then that the agent may be given.
     pub admitted: RefCell<Task>,
     pub marker: Marker,
@@ -85,6 +87,7 @@ impl Queue {
             let branch = facts.branch.clone();
             marker =
                 Marker { round, status: Status::InProgress, branch, read, merges_only, ..marker };
+            marker.is_outdated = false;
             // A merged pull request cannot be continued.
             if matches!(facts.standing, Standing::Merged) {
                 (marker.branch, marker.commit) = (format!("{}-{round}", self.stem(&task.id)), None);
@@ -113,6 +116,7 @@ impl Queue {
             queue: self,
             admitted: task.clone().into(),
             task,
+            comments: facts.comments.clone(),
             marker,
             review,
             had_open_pull: matches!(facts.standing, Standing::Open { .. }),
@@ -217,7 +221,25 @@ impl Round<'_> {
         if last.commit.is_none() {
             return Ok(true);
         }
-        let folder = RunFolder::of(last.run.clone())?;
+        self.has_changed_since(last).await
+    }
+
+    /// Whether the task has an edit or a comment that none of the round's work was given.
+    pub async fn is_outdated(&self) -> Result<bool> {
+        if self.queue.destination.host.is_none() {
+            return Ok(false);
+        }
+        if let Some(work) = self.queue.trail.history(&self.task.id).last_work() {
+            return self.has_changed_since(work).await;
+        }
+        self.admit_edits(&self.current_task().await?).await?;
+        let comments = self.queue.source.comments(&self.task.id).await?;
+        let text = |task: &Task, comments| wording::prompt(task, comments, &[], 0);
+        Ok(text(&self.admitted.borrow(), &comments) != text(&self.task, &self.comments))
+    }
+
+    async fn has_changed_since(&self, work: &RunHistory) -> Result<bool> {
+        let folder = RunFolder::of(work.run.clone())?;
         // `clean` has taken the text to compare with.
         if !folder.has_started() {
             return Ok(false);

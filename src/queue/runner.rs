@@ -246,7 +246,7 @@ impl Round<'_> {
     pub async fn write_prompt(&self, note: &str) -> Result<PathBuf> {
         let (queue, task) = (self.queue, &self.admitted.borrow().clone());
         let comments = queue.source.comments(&task.id).await?;
-        let filed = queue.trail.history(&task.id).follow_ups.len();
+        let filed = queue.trail.history(&task.id).earlier_follow_ups;
         let room = if note.is_empty() { queue.options.follow_ups.saturating_sub(filed) } else { 0 };
         let mut text = wording::prompt(task, &comments, &self.review, room);
         text.extend((!note.is_empty()).then(|| format!("\n## What is left to do\n\n{note}\n")));

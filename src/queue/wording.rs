@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::ledger::{Purpose, TaskHistory};
+use super::ledger::TaskHistory;
 use super::task::{Comment, Status, Task};
 use crate::journal::Oid;
 use crate::journal::event::Charge;
@@ -111,8 +111,7 @@ impl Stamp {
 
 /// What the agent said at the end of the round's work.
 pub fn last_words(history: &TaskHistory) -> Option<&str> {
-    let work = history.runs_of_round().filter(|run| run.purpose == Purpose::Work).last()?;
-    Some(&*work.report.as_ref()?.message).filter(|message| !message.is_empty())
+    Some(&*history.last_work()?.report.as_ref()?.message).filter(|message| !message.is_empty())
 }
 
 /// One round's part of the pull request's description.

@@ -114,3 +114,26 @@ fn with_bdd_finished_features_still_get_the_agent_and_their_scenarios_check_a_me
     assert!(files.contains("mended") && !files.contains("ours"), "{files}");
     assert_has(&team.description(0), "scenarios of the done features");
 }
+
+#[test]
+fn an_edit_during_the_check_of_a_merge_gets_one_round() {
+    let team = Team::new();
+    let proposal = r#"echo '[{"title": "More"}]' >.clawdup.todo.json"#;
+    team.task("t", &format!("touch first; {proposal}; sleep 2"));
+    let check = "if [ -e theirs ] && [ ! -e second ]; then sleep 3; fi";
+    let flags = ["--once", "--check", check, "--follow-ups", "1"];
+    let running = team.spawn("clickup", &flags).after("[t] run");
+    team.push("main", "touch theirs");
+    wait_until("the check of the merge", Duration::from_secs(120), || {
+        team.history("t")["runs"].as_array().unwrap().len() == 3
+    });
+    team.clickup.with(|list| {
+        for key in ["text_content", "description"] {
+            list.task("t")[key] = "RUN touch second".into();
+        }
+    });
+    running.finish().exits(0).says("another round follows");
+    assert_eq!(team.remote("diff --name-only main clickup/CU-t-do-t"), "first\nsecond");
+    assert_eq!((team.status("t"), &team.history("t")["round"]), ("in review".into(), &json!(2)));
+    assert_eq!(team.preview("clickup", &[])[0], "t: nothing");
+}
