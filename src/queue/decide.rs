@@ -38,6 +38,8 @@ pub enum Standing {
     Open {
         pull: Box<Pull>,
         review: Vec<Comment>,
+        /// Whether it adds nothing to the marker's commit. Asked only if the task may be merged.
+        is_checked: bool,
     },
     Closed,
     Merged,
@@ -112,8 +114,8 @@ fn after_delivery(facts: &Facts, may_merge: bool) -> Step {
         {
             Step::Begin { merges_only: false }
         }
-        (Status::Approved, Standing::Open { pull, .. }) if may_merge => {
-            if !marker.commit.is_some_and(|checked| pull.is_at(&checked)) {
+        (Status::Approved, Standing::Open { pull, is_checked, .. }) if may_merge => {
+            if !is_checked {
                 let why = "Not merged: the branch is not at the commit that ralphbox checked.";
                 return Step::Hold(Status::InReview, why);
             }
@@ -138,7 +140,6 @@ mod tests {
 
     use super::Status::*;
     use super::*;
-    use crate::queue::forge::Side;
     use crate::queue::marker::Read;
 
     const BEGIN: Step = Step::Begin { merges_only: false };
@@ -160,10 +161,9 @@ mod tests {
         Comment { author: "a".into(), text: text.into(), at: SystemTime::UNIX_EPOCH }
     }
 
-    fn open(head: &str, state: &str, review: Vec<Comment>) -> Standing {
-        let head = Side { sha: Some(head.repeat(40)), ..Side::default() };
-        let pull = Pull { head, mergeable_state: Some(state.into()), ..Pull::default() };
-        Standing::Open { pull: pull.into(), review }
+    fn open(is_checked: bool, state: &str, review: Vec<Comment>) -> Standing {
+        let pull = Pull { mergeable_state: Some(state.into()), ..Pull::default() };
+        Standing::Open { pull: pull.into(), review, is_checked }
     }
 
     #[test]
@@ -202,7 +202,7 @@ mod tests {
     fn a_review_comment_begins_one_round() {
         let review = vec![comment("Rename it.")];
         let mut facts = facts(InReview, Some(InReview), Memory::Settled);
-        facts.standing = open("a", "clean", review.clone());
+        facts.standing = open(true, "clean", review.clone());
         assert_eq!(next(&facts, true), BEGIN);
         let approved = Task { status: Approved, ..Task::default() };
         assert_eq!(next(&Facts { task: approved, ..facts.clone() }, true), BEGIN);
@@ -212,17 +212,17 @@ mod tests {
 
     #[test]
     fn only_the_checked_commit_is_merged_and_only_if_nothing_protects_the_base() {
-        let step = |head, state, may_merge| {
-            let standing = open(head, state, Vec::new());
+        let step = |is_checked, state, may_merge| {
+            let standing = open(is_checked, state, Vec::new());
             next(&Facts { standing, ..facts(Approved, Some(InReview), Memory::Settled) }, may_merge)
         };
-        assert_eq!(step("a", "clean", true), Step::Merge);
-        assert_eq!(step("a", "clean", false), Step::Nothing);
-        assert_eq!(step("a", "unknown", true), Step::Nothing);
-        assert_eq!(step("a", "dirty", true), Step::Begin { merges_only: true });
-        assert!(matches!(step("b", "clean", true), Step::Hold(InReview, _)));
+        assert_eq!(step(true, "clean", true), Step::Merge);
+        assert_eq!(step(true, "clean", false), Step::Nothing);
+        assert_eq!(step(true, "unknown", true), Step::Nothing);
+        assert_eq!(step(true, "dirty", true), Step::Begin { merges_only: true });
+        assert!(matches!(step(false, "clean", true), Step::Hold(InReview, _)));
         for state in ["blocked", "unstable", "draft", "new_kind"] {
-            assert!(matches!(step("a", state, true), Step::Hold(Approved, _)), "{state}");
+            assert!(matches!(step(true, state, true), Step::Hold(Approved, _)), "{state}");
         }
     }
 }

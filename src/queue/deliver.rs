@@ -138,8 +138,8 @@ impl Round<'_> {
             ),
             None if self.stamp.skips_ci => "The commits are marked `[skip ci]`, so that CI does not run an \
                  agent's code with this repository's secrets. Once you have read them, push an empty \
-                 commit to run it, merge by hand, and keep that mark out of the merge's message. It does not stop \
-                 workflows on `pull_request_target`, `pull_request_review` or \
+                 commit to run it. If you merge by hand, keep that mark out of the merge's message. \
+                 It does not stop workflows on `pull_request_target`, `pull_request_review` or \
                  `pull_request_review_comment`."
                 .into(),
             None => "Its commits are not marked to skip CI.".into(),

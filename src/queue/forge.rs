@@ -63,8 +63,8 @@ impl Pull {
         self.state.as_deref() != Some("closed")
     }
 
-    pub fn is_at(&self, commit: &Oid) -> bool {
-        self.head.sha.as_deref() == Some(commit.as_str())
+    pub fn tip(&self) -> Option<Oid> {
+        self.head.sha.clone()?.try_into().ok()
     }
 }
 
@@ -222,6 +222,27 @@ impl Forge {
 
     pub async fn pull(&self, number: u64) -> Result<Pull> {
         self.api.get(self.url(&["pulls", &number.to_string()], &[])).await
+    }
+
+    /// Whether `tip` is `checked`, or has only empty commits on top of it.
+    pub async fn adds_nothing(&self, checked: &Oid, tip: &Oid) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Comparison {
+            status: String,
+            total_commits: usize,
+            base_commit: Value,
+            commits: Vec<Value>,
+        }
+        if checked == tip {
+            return Ok(true);
+        }
+        let found = self.api.get(self.url(&["compare", &format!("{checked}...{tip}")], &[])).await;
+        let found = unless(found, |refusal| [404, 422].contains(&refusal.status))?;
+        Ok(found.is_some_and(|Comparison { status, total_commits, base_commit, commits }| {
+            let tree = |commit: &Value| commit["commit"]["tree"]["sha"].as_str().map(str::to_owned);
+            let is_empty = |commit| tree(commit).is_some() && tree(commit) == tree(&base_commit);
+            status == "ahead" && commits.len() == total_commits && commits.iter().all(is_empty)
+        }))
     }
 
     pub async fn open_pull(&self, mut fields: Value) -> Result<Pull> {

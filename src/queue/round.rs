@@ -149,20 +149,13 @@ impl Round<'_> {
     async fn checked_commit(&self, base: Oid) -> Result<Oid> {
         let Queue { destination, repository, trail, .. } = self.queue;
         let head = destination.branch_tip(&self.marker.branch)?;
-        let is_ours = |head: &Oid| {
-            let is_checked = self.marker.merges_only && self.marker.commit.as_ref() == Some(head);
-            anyhow::Ok(
-                is_checked
-                    || self.stamp.is_on(&repository.message_of(head)?, &repository.tree_of(head)?),
-            )
-        };
         let history = trail.history(&self.task.id);
         let mut tip =
             match (history.checked, head) {
                 (Some(checked), _) if repository.has_commit(&checked)? => {
                     if self.is_behind().await? { self.work(checked, &base).await? } else { checked }
                 }
-                (_, Some(head)) if is_ours(&head)? => head,
+                (_, Some(head)) if self.needs_no_work(&head).await? => head,
                 _ if self.is_worth_keeping(history.undelivered.as_ref(), &base)? => {
                     self.work(history.undelivered.expect("it is kept"), &base).await?
                 }
@@ -187,6 +180,18 @@ impl Round<'_> {
             };
         }
         Ok(tip)
+    }
+
+    /// Whether the branch has this round's work already, or the round has none to do.
+    async fn needs_no_work(&self, head: &Oid) -> Result<bool> {
+        let Queue { destination, repository, .. } = self.queue;
+        if self.marker.merges_only
+            && let (Some(host), Some(checked)) = (&destination.host, &self.marker.commit)
+            && host.forge.adds_nothing(checked, head).await?
+        {
+            return Ok(true);
+        }
+        Ok(self.stamp.is_on(&repository.message_of(head)?, &repository.tree_of(head)?))
     }
 
     /// An earlier round's checked work, which a conflict or a fault kept from the branch.

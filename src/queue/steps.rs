@@ -102,7 +102,8 @@ impl Queue {
         let Some(mut pull) = host.forge.pull_from(host.owner(), &facts.branch).await? else {
             return Ok(Standing::Unproposed);
         };
-        if facts.task.status == Status::Approved && self.options.auto_merge.is_some() {
+        let may_merge = facts.task.status == Status::Approved && self.options.auto_merge.is_some();
+        if may_merge {
             for attempt in 0..MERGEABILITY_TRIES {
                 tokio::time::sleep(Duration::from_millis(500) * attempt).await;
                 pull = host.forge.pull(pull.number).await?;
@@ -115,7 +116,13 @@ impl Queue {
             (true, _) => Standing::Merged,
             (false, false) => Standing::Closed,
             (false, true) => {
-                Standing::Open { review: host.forge.review(pull.number).await?, pull: pull.into() }
+                let checked = facts.marker.as_ref().and_then(|marker| marker.commit.as_ref());
+                let is_checked = match checked.zip(pull.tip()).filter(|_| may_merge) {
+                    Some((checked, tip)) => host.forge.adds_nothing(checked, &tip).await?,
+                    None => false,
+                };
+                let review = host.forge.review(pull.number).await?;
+                Standing::Open { pull: pull.into(), review, is_checked }
             }
         })
     }
@@ -156,7 +163,7 @@ impl Queue {
                 (*status, format!("{why} To have it worked on again, {again}."))
             }
             (Step::Complete, _) => (Status::Complete, "Merged.".to_owned()),
-            (Step::Merge, _) => match self.merge(facts, &marker).await? {
+            (Step::Merge, _) => match self.merge(facts).await? {
                 Some(result) => result,
                 None => return Ok(false),
             },
@@ -173,15 +180,16 @@ impl Queue {
     }
 
     /// `None` if the base has just moved. The approval stands, and protection is asked again first.
-    async fn merge(&self, facts: &Facts, marker: &Marker) -> Result<Option<(Status, String)>> {
-        let (Standing::Open { pull, .. }, Some(commit), Some(host), Some(method)) =
-            (&facts.standing, &marker.commit, &self.destination.host, self.options.auto_merge)
+    async fn merge(&self, facts: &Facts) -> Result<Option<(Status, String)>> {
+        let (Standing::Open { pull, is_checked: true, .. }, Some(host), Some(method)) =
+            (&facts.standing, &self.destination.host, self.options.auto_merge)
         else {
             anyhow::bail!("there is nothing to merge")
         };
         let title = self.pull_title(&facts.task);
+        let tip = pull.tip().context("GitHub names no commit for the pull request")?;
         let look = async || Ok(host.forge.pull(pull.number).await?.is_merged().then_some(()));
-        let merge = async || host.forge.merge(pull.number, commit, method, &title).await;
+        let merge = async || host.forge.merge(pull.number, &tip, method, &title).await;
         let merged = exactly_once(&self.halt.token, look, merge).await;
         match merged.as_ref().map_err(anyhow::Error::downcast_ref::<Refusal>) {
             Err(Some(refusal)) if refusal.to_string().contains("Base branch was modified") => {

@@ -189,3 +189,35 @@ fn follow_ups_are_filed_up_to_the_cap_and_never_as_ready() {
     team.once("clickup", &["--follow-ups", "1"]).exits(0);
     assert_eq!((&team.history("a1")["status"], team.pulls().len()), (&json!("complete"), 1));
 }
+
+#[test]
+fn empty_commits_that_start_ci_are_merged_and_no_others() {
+    let team = Team::new();
+    team.task("a1", "echo ours >a.txt");
+    team.once("clickup", &[]).exits(0);
+    let checked = team.remote(&format!("rev-parse {BRANCH}"));
+    let approve = || {
+        team.move_to("a1", "approved");
+        team.once("clickup", &["--auto-merge", "merge"]).exits(0)
+    };
+    // Together they change nothing, and the first would still be in the base's history.
+    team.push(BRANCH, "touch unchecked");
+    team.push(BRANCH, "rm unchecked");
+    approve().says("not at the commit that ralphbox checked");
+
+    team.remote(&format!("update-ref refs/heads/{BRANCH} {checked}"));
+    team.push(BRANCH, "true");
+    team.push("main", "echo theirs >a.txt");
+    approve();
+    let runs = team.history("a1")["runs"].clone();
+    assert_eq!((&runs[1]["purpose"], &runs[2]), (&json!("recheck"), &json!(null)));
+
+    team.push(BRANCH, "true");
+    approve();
+    let merged = team.github.with(|github| github.merges[0]["sha"].clone());
+    assert_eq!(merged, team.remote(&format!("rev-parse {BRANCH}")));
+    assert_eq!(
+        (team.status("a1"), team.remote("show main:a.txt")),
+        ("complete".into(), "ours".into())
+    );
+}

@@ -118,23 +118,49 @@ impl GitHub {
         self.issues.iter().filter(|issue| issue["head"].is_object()).cloned().collect()
     }
 
-    fn git(&self, script: &str) -> bool {
+    /// What the script prints, if it succeeds.
+    fn git(&self, script: &str) -> Option<String> {
         let mut command = std::process::Command::new("sh");
         command
             .args(["-ec", script])
             .current_dir(self.root.join("team/app.git"))
             .env("HOME", &self.root);
-        command.output().unwrap().status.success()
+        let output = command.output().unwrap();
+        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    }
+
+    fn compare(&self, range: &str) -> Option<Value> {
+        let (base, head) = range.split_once("...")?;
+        let commits = |range: String| {
+            let trees = self.git(&format!("git log --reverse --format=%T {range}"))?;
+            let commit = |tree| json!({"commit": {"tree": {"sha": tree}}});
+            Some(trees.lines().map(commit).collect::<Vec<_>>())
+        };
+        let (ahead, behind) =
+            (commits(format!("{base}..{head}"))?, commits(format!("{head}..{base}"))?);
+        let status = match (ahead.len(), behind.len()) {
+            (0, 0) => "identical",
+            (_, 0) => "ahead",
+            (0, _) => "behind",
+            _ => "diverged",
+        };
+        let base = commits(format!("-1 {base}"))?.pop();
+        Some(
+            json!({"status": status, "total_commits": ahead.len(), "commits": ahead, "base_commit": base}),
+        )
     }
 
     /// As the green button does.
     pub fn merge(&mut self, number: usize) {
         self.pulls();
         let head = self.issue(number)["head"]["sha"].as_str().unwrap().to_owned();
-        assert!(self.git(&format!(
-            "git update-ref refs/heads/main $(git -c user.name=G -c user.email=g@localhost \
+        assert!(
+            self.git(&format!(
+                "git update-ref refs/heads/main $(git -c user.name=G -c user.email=g@localhost \
              commit-tree $(git merge-tree main {head}) -p main -m Squashed)"
-        )));
+            ))
+            .is_some()
+        );
         self.issue(number)["merged_at"] = self.now().into();
         self.issue(number)["state"] = "closed".into();
     }
@@ -175,9 +201,9 @@ impl GitHub {
                     self.pulls().into_iter().find(|pull| pull["number"] == number).unwrap();
                 pull["mergeable_state"] =
                     match self.git(&format!("git merge-tree main {}", pull["head"]["sha"])) {
-                        false => "dirty",
-                        true if self.is_protected => "blocked",
-                        true => "clean",
+                        None => "dirty",
+                        Some(_) if self.is_protected => "blocked",
+                        Some(_) => "clean",
                     }
                     .into();
                 reply(200, pull)
@@ -291,6 +317,9 @@ impl Api for GitHub {
         };
         match (&*call.method, path) {
             ("GET", []) => reply(200, json!({"full_name": "team/app"})),
+            ("GET", ["compare", range]) => {
+                self.compare(range).map_or(error(404, "Not Found"), |found| reply(200, found))
+            }
             ("GET", ["collaborators", user, "permission"]) => match *user {
                 "maintainer" => reply(200, json!({"permission": "write", "role_name": "maintain"})),
                 "triager" => reply(200, json!({"permission": "read", "role_name": "triage"})),

@@ -104,7 +104,7 @@ impl Team {
     pub fn push(&self, branch: &str, script: &str) {
         self.project.sh(&format!(
             "cd ../colleague; git fetch -q; git checkout -q --detach origin/{branch}; {script}
-             git add -A; git commit -qm 'A colleague'; git push -q origin HEAD:{branch}"
+             git add -A; git commit --allow-empty -qm 'A colleague'; git push -q origin HEAD:{branch}"
         ));
     }
 
