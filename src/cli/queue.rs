@@ -29,7 +29,7 @@ Exit codes: 0 nothing is waiting, 1 error, 2 bad input, 3 the day's budget is us
 #[derive(Subcommand)]
 pub enum Command {
     Run(RunArgs),
-    /// Show each task's runs, commit and pull request
+    /// Show each task's runs, commit and pull request, or what it waits for
     Status {
         /// One task, in full
         task: Option<String>,
@@ -193,8 +193,8 @@ fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
         });
         ledgers.retain(|ledger| !ledger.tasks.is_empty());
         let unknown = Problem::input(
-            format!("no queue here has claimed a task `{wanted}`"),
-            "`queue status` lists those that were, and `queue run --dry-run` those that wait",
+            format!("no queue here has seen a task `{wanted}`"),
+            "`queue status` lists those that were, and `queue run --dry-run` asks the source",
         );
         ensure!(!ledgers.is_empty(), unknown);
     }

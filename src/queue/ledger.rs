@@ -157,7 +157,13 @@ impl TaskHistory {
 
     /// Whether the queue expects to hear more of it.
     pub fn is_under_way(&self) -> bool {
-        matches!(self.status, Status::InProgress | Status::InReview | Status::Approved)
+        self.is_waiting()
+            || matches!(self.status, Status::InProgress | Status::InReview | Status::Approved)
+    }
+
+    /// Whether it was last seen to do, and could not start. An empty history has that status too.
+    pub fn is_waiting(&self) -> bool {
+        self.status == Status::ToDo && !self.reason.is_empty()
     }
 
     pub fn runs_of_round(&self) -> impl Iterator<Item = &RunHistory> {

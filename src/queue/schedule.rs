@@ -120,14 +120,17 @@ impl Board {
             self.backlog.pop_front().filter(|_| self.queue.halt.reason().is_none())
         {
             let id = &lead.task.id;
-            if self.at_work.contains(id)
-                || self.set_aside.contains(id)
-                || lead.awaited.is_some()
-                || self.is_idle(&lead)
-            {
+            if self.at_work.contains(id) || self.set_aside.contains(id) || self.is_idle(&lead) {
+                continue;
+            }
+            if let Some(other) = &lead.awaited {
+                self.queue.record_wait(&lead.task, other)?;
                 continue;
             }
             if lead.task.status == Status::ToDo && !self.has_room() {
+                let awaited =
+                    if self.is_out_of_budget { "the next day's budget" } else { "its turn" };
+                self.queue.record_wait(&lead.task, awaited)?;
                 waiting.push_back(lead);
                 continue;
             }

@@ -146,7 +146,7 @@ impl Queue {
 
     /// Returns whether the task's status changed.
     pub(super) async fn take_step(&self, assessment: &Assessment) -> Result<bool> {
-        let Assessment { facts, step, objection, .. } = assessment;
+        let Assessment { facts, step, objection, awaited } = assessment;
         let task = &facts.task;
         let marker = facts.marker.clone();
         let marker = marker.unwrap_or(Marker { branch: facts.branch.clone(), ..Marker::default() });
@@ -173,7 +173,10 @@ impl Queue {
                 (*status, said.map_or("", |comment| comment.words()).to_owned())
             }
             (Step::Nothing, _) => return self.catch_up(task).map(|()| false),
-            (Step::Begin { .. } | Step::Continue, _) => return Ok(false),
+            (Step::Begin { .. } | Step::Continue, _) => {
+                let recorded = awaited.as_ref().map(|other| self.record_wait(task, other));
+                return recorded.transpose().map(|_| false);
+            }
         };
         self.settle(task, Marker { status, ..marker }, &text).await?;
         Ok(status != task.status)
@@ -245,9 +248,13 @@ impl Queue {
     fn catch_up(&self, task: &Task) -> Result<()> {
         let history = self.trail.history(&task.id);
         let is_behind = match task.status {
+            // A person has taken it. In the trail, that status would mean a round of the queue's.
+            Status::InProgress if history.is_waiting() => {
+                return self.record_status(task, Status::Elsewhere, "");
+            }
             Status::InProgress => false,
             Status::Complete | Status::Elsewhere => history.is_under_way(),
-            _ => history.is_open(),
+            _ => history.is_open() || history.is_waiting(),
         };
         if is_behind { self.record_status(task, task.status, "") } else { Ok(()) }
     }
@@ -285,6 +292,14 @@ impl Queue {
             (text::clip(&self.secrets.redact_text(&task.title), 200), task.url.clone());
         let is_known = self.trail.history(&task.id).title == title;
         if is_known { Ok(()) } else { self.trail.record(&task.id, TaskEvent::Named { title, url }) }
+    }
+
+    /// Notes what keeps a task that is to do from starting, for `queue status`.
+    pub(super) fn record_wait(&self, task: &Task, awaited: &str) -> Result<()> {
+        if task.status != Status::ToDo || self.trail.history(&task.id).is_open() {
+            return Ok(());
+        }
+        self.record_status(task, Status::ToDo, &format!("It waits for {awaited}."))
     }
 
     fn record_status(&self, task: &Task, status: Status, text: &str) -> Result<()> {

@@ -47,11 +47,13 @@ impl Queue {
         // A task can be on two pages, if the list changes while it is read.
         tasks.retain(|task| listed.insert(task.id.clone()));
         self.trail.read(|ledger| {
-            // A held task matters only if its branch may be merged, or its round is open.
+            // A held task matters only if its branch may be merged, or the trail is behind.
             tasks.retain(|task| {
                 let history = ledger.tasks.get(&task.id);
                 !task.status.is_held()
-                    || history.is_some_and(|known| known.commit.is_some() || known.is_open())
+                    || history.is_some_and(|known| {
+                        known.commit.is_some() || known.is_open() || known.is_waiting()
+                    })
             });
             let vanished = ledger
                 .tasks

@@ -2,7 +2,7 @@
 
 use super::{Line, Tone, money};
 use crate::journal::Event;
-use crate::queue::{Entry, News, TaskEvent, TaskHistory};
+use crate::queue::{Entry, News, Status, TaskEvent, TaskHistory};
 use crate::text;
 
 /// `None` for what is too frequent to tell of.
@@ -40,7 +40,11 @@ fn describe(event: &TaskEvent) -> Option<(Tone, String)> {
         }
         TaskEvent::Filed { title } => (Tone::Plain, format!("filed a follow-up: {title}")),
         TaskEvent::Settled { status, reason } => {
-            let tone = if status.is_success() { Tone::Good } else { Tone::Warning };
+            let tone = match status {
+                Status::ToDo => Tone::Quiet,
+                _ if status.is_success() => Tone::Good,
+                _ => Tone::Warning,
+            };
             (tone, format!("{status}. {reason}"))
         }
         _ => return None,

@@ -39,3 +39,31 @@ fn files_become_branches_and_are_complete_once_merged() {
     assert!(team.github.server.seen().is_empty());
     assert_eq!(team.remote("branch --format='%(refname:short)'"), "main");
 }
+
+#[test]
+fn status_lists_the_tasks_that_wait_until_they_no_longer_do() {
+    let team = Team::new();
+    let project = &team.project;
+    project.commit(&[
+        ("tasks/a.md", "# First\nRUN touch a; sleep 100"),
+        ("tasks/b.md", "# Second\nRUN touch b"),
+        ("tasks/c.md", "---\ndepends-on: a\n---\n# Third"),
+        ("tasks/d.md", "---\ndepends-on: draft\n---\n# Fourth"),
+        ("tasks/draft.md", "---\nstatus: draft\n---\n# Draft"),
+    ]);
+    let status = || project.ralphbox(&["queue", "status"]).exits(0);
+    let running = team.spawn("dir:tasks", &[]).after("[a.md] run").after("[d.md] to do");
+    status()
+        .says("a.md  in progress  First")
+        .says("b.md  to do  Second\n  It waits for its turn.")
+        .says("c.md  to do  Third\n  It waits for a.md.");
+    running.signal("INT").finish().exits(130);
+
+    project.sh("rm tasks/a.md tasks/c.md");
+    team.once("dir:tasks", &[]).exits(0);
+    status()
+        .says("b.md  in review")
+        .says("c.md  elsewhere")
+        .says("d.md  to do  Fourth\n  It waits for draft.md.");
+    team.once("dir:tasks", &["--json"]).exits(0).never_says("settled");
+}
