@@ -17,7 +17,7 @@ use crate::config::Settings;
 use crate::config::until::Until;
 use crate::journal::event::{Outcome, Stop};
 use crate::journal::purpose::Check;
-use crate::journal::{Oid, RunFolder};
+use crate::journal::{Oid, RunFolder, RunState};
 use crate::{run, text};
 
 /// A base that moves faster than the checks run must not hold the work back for ever.
@@ -150,20 +150,24 @@ impl Round<'_> {
         let Queue { destination, repository, trail, .. } = self.queue;
         let head = destination.branch_tip(&self.marker.branch)?;
         let history = trail.history(&self.task.id);
-        let mut tip =
-            match (history.checked, head) {
-                (Some(checked), _) if repository.has_commit(&checked)? => {
-                    if self.is_behind().await? { self.work(checked, &base).await? } else { checked }
+        let mut tip = match (history.checked.clone(), head) {
+            (Some(checked), _) if repository.has_commit(&checked)? => {
+                let has_to_begin = !self.marker.merges_only && history.last_work().is_none();
+                if has_to_begin || self.is_behind().await? {
+                    self.work(checked, &base).await?
+                } else {
+                    checked
                 }
-                (_, Some(head)) if self.needs_no_work(&head).await? => head,
-                _ if self.is_worth_keeping(history.undelivered.as_ref(), &base)? => {
-                    self.work(history.undelivered.expect("it is kept"), &base).await?
-                }
-                (_, Some(head)) if !destination.contains(&base, &head)? => {
-                    self.work(head, &base).await?
-                }
-                _ => self.work(base.clone(), &base).await?,
-            };
+            }
+            (_, Some(head)) if self.needs_no_work(&head).await? => head,
+            _ if self.is_worth_keeping(history.undelivered.as_ref(), &base)? => {
+                self.work(history.undelivered.expect("it is kept"), &base).await?
+            }
+            (_, Some(head)) if !destination.contains(&base, &head)? => {
+                self.begin((&self.marker.branch, &head), &base).await?
+            }
+            _ => self.begin((&destination.base, &base), &base).await?,
+        };
         tip = self.take_out_proposals(&tip, &base).await?.unwrap_or(tip);
         for _ in 0..MAX_MERGES {
             let (base, head) =
@@ -199,6 +203,36 @@ impl Round<'_> {
         let Some(commit) = commit else { return Ok(false) };
         Ok(self.queue.repository.has_commit(commit)?
             && !self.queue.destination.contains(base, commit)?)
+    }
+
+    /// Works from a branch's tip. If that has moved on from under an unfinished run, which then
+    /// cannot be resumed, what the run got through the checks is merged with it first.
+    async fn begin(&self, (name, from): (&str, &Oid), base: &Oid) -> Result<Oid> {
+        let Some((start, passed)) = self.stranded_work(from)? else {
+            return self.work(from.clone(), base).await;
+        };
+        let kept = self.adopt(&start, &passed)?;
+        self.work(self.merge(&kept, (name, from), base).await?, base).await
+    }
+
+    /// Where an earlier round's unfinished run began, if not at `from`, and its last checked commit.
+    fn stranded_work(&self, from: &Oid) -> Result<Option<(Oid, Oid)>> {
+        let is_stranded = |run: &RunHistory| {
+            run.round < self.marker.round
+                && run.purpose == Purpose::Work
+                && run.commit.is_none()
+                && run.from != *from
+        };
+        let last = self.queue.trail.history(&self.task.id).runs.pop();
+        let Some(run) = last.filter(is_stranded) else { return Ok(None) };
+        let folder = RunFolder::of(run.run)?;
+        let Ok((state, _)) = RunState::read(&folder) else { return Ok(None) };
+        // Another policy may have let through what today's would refuse.
+        let is_fit = state.commits > 0
+            && state.may_land()
+            && state.start.settings.policy == self.settings.policy
+            && self.queue.repository.has_commit(&run.from)?;
+        is_fit.then(|| Ok((run.from, self.fetch_tip(&folder, state)?))).transpose()
     }
 
     /// A comment or an edit that comes during the last iteration gets a run of its own.
@@ -254,12 +288,16 @@ impl Round<'_> {
     }
 
     async fn work_once(&self, from: Oid, base: &Oid) -> Result<Oid> {
-        let repository = &self.queue.repository;
         let order =
             Order { purpose: Purpose::Work, from, base, note: String::new(), settings: json!({}) };
         let ran = self.run(order).await?;
-        let mut tip = ran.from.clone();
-        for commit in repository.commits_between(&ran.from, &ran.tip)? {
+        self.adopt(&ran.from, &ran.tip)
+    }
+
+    /// Makes a run's commits again, as the task's.
+    fn adopt(&self, from: &Oid, to: &Oid) -> Result<Oid> {
+        let (repository, mut tip) = (&self.queue.repository, from.clone());
+        for commit in repository.commits_between(from, to)? {
             let tree = repository.tree_of(&commit)?;
             let message = self.stamp.onto(&repository.message_of(&commit)?, &tree);
             tip = repository.commit_like(&commit, &tree, &[tip], &message)?;
@@ -271,7 +309,7 @@ impl Round<'_> {
     async fn merge(&self, tip: &Oid, (name, other): (&str, &Oid), base: &Oid) -> Result<Oid> {
         let merge = self.queue.repository.merge(tip, other)?;
         let mut note = format!(
-            "The work on this task is done, and the latest {name} has been merged into it. "
+            "The latest {name} has been merged into the work on this task, and only that merge needs you now. "
         );
         let mut settings = json!({});
         if merge.conflicts.is_empty() {

@@ -101,17 +101,22 @@ impl Round<'_> {
         bail!(match (stop.outcome, interruption, self.over_budget()) {
             (_, Some(Interruption::Moved), _) => Interruption::Moved,
             (Outcome::Complete, ..) => {
-                // The state may have been carried to a new clone.
-                if !queue.repository.has_commit(&state.tip)? {
-                    queue.repository.fetch(&Store::open(folder), &state.tip)?;
-                }
-                return Ok(Ran { run, from, tip: state.tip });
+                return Ok(Ran { run, from, tip: self.fetch_tip(folder, state)? });
             }
             (Outcome::Interrupted | Outcome::Error, Some(_), _) => Interruption::Paused,
             (Outcome::Limit, _, Some(stop)) => Interruption::Ended(stop),
             _ if is_out_of_money || *stop == day_is_spent() => Interruption::Paused,
             _ => Interruption::Ended(stop.clone()),
         })
+    }
+
+    /// Brings a run's last checked commit into the repository, which lacks it if the run is
+    /// unfinished or the clone is new.
+    pub fn fetch_tip(&self, folder: &RunFolder, state: RunState) -> Result<Oid> {
+        if !self.queue.repository.has_commit(&state.tip)? {
+            self.queue.repository.fetch(&Store::open(folder), &state.tip)?;
+        }
+        Ok(state.tip)
     }
 
     /// The task's last run, if it can go on. One of an earlier round does only if it would start

@@ -137,3 +137,18 @@ fn an_edit_during_the_check_of_a_merge_gets_one_round() {
     assert_eq!((team.status("t"), &team.history("t")["round"]), ("in review".into(), &json!(2)));
     assert_eq!(team.preview("clickup", &[])[0], "t: nothing");
 }
+
+#[test]
+fn what_an_unfinished_run_got_through_the_checks_outlasts_a_base_that_moves() {
+    let team = Team::new();
+    team.task("t", "echo begun >work; echo '<blocked>Where is the key?</blocked>'; exit");
+    team.once("clickup", &[]).exits(0);
+    team.push("main", "echo here >answer");
+    team.clickup.with(|list| list.comment("t", "RUN cat answer >>work"));
+    team.move_to("t", "to do");
+    team.once("clickup", &[]).exits(0);
+    assert_eq!(team.remote("show clickup/CU-t-do-t:work"), "begun\nhere");
+    let subjects = team.remote("log --format=%s main..clickup/CU-t-do-t");
+    assert_eq!((subjects.lines().count(), subjects.matches("[skip ci]").count()), (3, 3));
+    assert_eq!((team.status("t"), team.project.branches()), ("in review".into(), "main".into()));
+}
