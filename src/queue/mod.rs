@@ -6,6 +6,7 @@ mod api;
 mod decide;
 mod deliver;
 mod destination;
+mod exposure;
 mod forge;
 mod job;
 mod ledger;

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::api::Wire;
 use super::destination::{Destination, Host};
+use super::exposure::exposed_workflows;
 use super::settings::{TOKENS, Variables};
 use super::sources::{ClickUp, Folder, Issues};
 use super::task::Source;
@@ -135,6 +136,17 @@ impl Queue {
             },
         ));
         plan.stack.notes.iter().for_each(|note| self.warn(note));
+        if let (Some(host), Some(base), true) =
+            (&self.destination.host, &from, plan.policy.untrusted_task)
+        {
+            for (path, event) in exposed_workflows(&self.repository, base, host.fork.is_some())? {
+                self.warn(format!(
+                    "on `{event}`, {path} checks out an agent's code with this repository's \
+                     secrets. Have its jobs skip branches that start with {}/",
+                    self.destination.prefix
+                ));
+            }
+        }
         Ok(plan)
     }
 

@@ -72,3 +72,16 @@ fn jobs_are_cut_to_what_the_engines_memory_holds() {
     let agent = ["--image", crate::support::TOOLS, "--agent-command", "true", "--check", "true"];
     team.project.ralphbox(&[&flags[..], &agent].concat()).exits(0).says("running 1 task at a time");
 }
+
+#[test]
+fn a_workflow_that_skip_ci_does_not_stop_is_named() {
+    let team = Team::new();
+    let workflow = |on| format!("on: {on}\njobs: {{a: {{steps: [uses: actions/checkout@v4]}}}}\n");
+    team.project.commit(&[
+        (".github/workflows/test.yml", &workflow("pull_request")),
+        (".github/workflows/review.yaml", &workflow("pull_request_review")),
+    ]);
+    team.project.git("push -q origin main");
+    let ran = team.once("clickup", &[]).exits(0).never_says("test.yml");
+    ran.says("warning: on `pull_request_review`, .github/workflows/review.yaml checks out");
+}
