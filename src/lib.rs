@@ -3,6 +3,7 @@
 //! `docs/architecture.md` says how the modules fit together.
 
 pub mod agent;
+mod atomic_file;
 pub mod backlog;
 pub mod cli;
 pub mod config;

@@ -1,12 +1,11 @@
 //! Writes files for the user, whole or not at all.
 
-use std::fs::{File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::atomic_file::{self, AtomicFile};
 use crate::problem::Problem;
 
 pub struct Kind {
@@ -45,7 +44,9 @@ pub fn write(
         );
         target = fs_err::canonicalize(path)?;
     }
-    Ok(Some(write_whole(&target, kind.mode, unwritable, fill)?.metadata()?.len()))
+    let draft = AtomicFile::create(&target, kind.mode).with_context(unwritable)?;
+    fill(draft.file())?;
+    Ok(Some(draft.commit().with_context(unwritable)?.metadata()?.len()))
 }
 
 /// Writes a text file, and the folders that lead to it.
@@ -56,27 +57,5 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
     };
     let target = std::path::absolute(path)?;
     fs_err::create_dir_all(target.with_file_name("")).with_context(unwritable)?;
-    let fill = |mut file: &File| file.write_all(text.as_bytes()).with_context(unwritable);
-    write_whole(&target, 0o666, unwritable, fill).map(drop)
-}
-
-/// Fills a draft beside the absolute `path`, syncs it, and renames it. `mode` is the most that the
-/// file allows.
-fn write_whole(
-    path: &Path,
-    mode: u32,
-    unwritable: impl Fn() -> Problem + Copy,
-    fill: impl FnOnce(&File) -> Result<()>,
-) -> Result<File> {
-    let draft = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(path.with_file_name(""))
-        .with_context(unwritable)?;
-    if let Ok(earlier) = path.metadata() {
-        let mode = earlier.permissions().mode() & mode;
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-    }
-    fill(draft.as_file())?;
-    draft.as_file().sync_all().with_context(unwritable)?;
-    draft.persist(path).map_err(|error| error.error).with_context(unwritable)
+    atomic_file::write(&target, text).with_context(unwritable)
 }

@@ -1,13 +1,13 @@
 //! The results of dependency steps, and their downloads, kept for later runs.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use crate::atomic_file;
 use crate::config::dirs;
 use crate::gateway::Shelf;
 use crate::guest::archive::as_path;
@@ -111,9 +111,7 @@ impl CachedSetup {
 
     /// Offers it to later runs. Without an inventory, they get only the downloads.
     pub fn finish(&self, inventory: Option<&Inventory>) -> Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-        draft.write_all(&postcard::to_stdvec(&inventory)?)?;
-        Ok(draft.persist(self.folder.join(INVENTORY)).map(drop)?)
+        Ok(atomic_file::write(&self.folder.join(INVENTORY), postcard::to_stdvec(&inventory)?)?)
     }
 
     /// Removes those that were never finished, a repository's older ones, those of checkouts that are

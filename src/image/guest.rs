@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::TryLockError;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 
 use super::{Images, add_file};
+use crate::atomic_file;
 use crate::config::dirs;
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
@@ -73,10 +74,7 @@ impl Images<'_> {
                 let name = digest(path.as_os_str().as_encoded_bytes());
                 let tag = format!("ralphbox-guest:{}", &name[..12]);
                 let program = self.build_guest(architecture, &tag, sources).await?;
-                let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-                file.write_all(&program)?;
-                file.as_file().sync_all()?;
-                file.persist(&path)?;
+                atomic_file::write(&path, program)?;
             }
         }
         Ok(fs_err::read(path)?)

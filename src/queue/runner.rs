@@ -13,6 +13,7 @@ use super::report::Report;
 use super::round::{Interruption, Round};
 use super::task::Task;
 use super::wording;
+use crate::atomic_file;
 use crate::config::Keys;
 use crate::config::layers::as_map;
 use crate::config::units::Span;
@@ -257,9 +258,7 @@ impl Round<'_> {
         text.extend((!note.is_empty()).then(|| format!("\n## What is left to do\n\n{note}\n")));
         let file =
             queue.trail.folder.join(format!("task-{}.md", &digest(task.id.as_bytes())[..16]));
-        let draft = file.with_extension("new");
-        fs_err::write(&draft, queue.secrets.redact_text(&text).replace('\0', ""))?;
-        fs_err::rename(draft, &file)?;
+        atomic_file::write(&file, queue.secrets.redact_text(&text).replace('\0', ""))?;
         Ok(file)
     }
 

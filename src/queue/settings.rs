@@ -9,13 +9,13 @@ use anyhow::{Context, Result, ensure};
 use secrecy::SecretString;
 use url::Url;
 
+use crate::config::foreign::CLAWDUP_FILES;
 use crate::config::layers::Layer;
 use crate::config::trust::{RepositorySettings, confine};
 use crate::problem::Problem;
 use crate::text;
 use crate::workspace::Repository;
 
-const FILES: [&str; 2] = [".clawdup.env", ".env.clickup"];
 pub const TOKENS: [&str; 2] = ["CLICKUP_API_TOKEN", "GITHUB_TOKEN"];
 /// They decide where a token is sent, so no file may set them.
 const SERVERS: [&str; 2] = ["CLICKUP_API_URL", "GITHUB_API_URL"];
@@ -107,7 +107,9 @@ struct File {
 
 impl File {
     fn find(here: &Path, repository: &Repository) -> Result<Option<Self>> {
-        let Some(path) = FILES.iter().map(|name| here.join(name)).find(|path| path.exists()) else {
+        let Some(path) =
+            CLAWDUP_FILES.iter().map(|name| here.join(name)).find(|path| path.exists())
+        else {
             return Ok(None);
         };
         // The file system may ignore case, where git does not.

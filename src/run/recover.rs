@@ -1,10 +1,9 @@
 //! Brings a stored run in line with what has happened to it since: a power cut, or a move of its
 //! repository.
 
-use std::io::Write;
-
 use anyhow::{Result, ensure};
 
+use crate::atomic_file;
 use crate::journal::event::Start;
 use crate::journal::{Event, Journal, LineReader, Oid, Reader, Record, RunFolder};
 use crate::problem::Problem;
@@ -139,8 +138,5 @@ fn holds_anyway(event: &Event) -> bool {
 /// Keeps the old one beside it.
 fn replace_journal(folder: &RunFolder, lines: &[Vec<u8>]) -> Result<()> {
     fs_err::copy(folder.journal(), folder.path().join("journal.damaged"))?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder.path())?;
-    draft.write_all(&lines.concat())?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(folder.journal()).map(drop)?)
+    Ok(atomic_file::write(&folder.journal(), lines.concat())?)
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::credentials::Credentials;
+use crate::atomic_file;
 use crate::config::{Settings, trust};
 use crate::journal::RunFolder;
 use crate::journal::event::Task;
@@ -110,12 +111,7 @@ pub fn read(file: &Path) -> Result<String> {
 
 /// Keeps the text for the iterations in which its file cannot be read.
 pub fn store(folder: &RunFolder, text: &str) -> Result<()> {
-    let draft = folder.task().with_extension("new");
-    fs_err::write(&draft, text)?;
-    if folder.task().exists() {
-        fs_err::File::open(&draft)?.sync_data()?;
-    }
-    Ok(fs_err::rename(draft, folder.task())?)
+    Ok(atomic_file::write(&folder.task(), text)?)
 }
 
 /// Whether the file, as it is now, is the task that a run with these settings last gave its agent.

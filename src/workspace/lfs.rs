@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use super::git::Git;
 use super::store::Edits;
 use super::{Change, Repository, Store};
+use crate::atomic_file::{AtomicFile, USUAL_MODE};
 use crate::guest::archive::Entry;
 use crate::journal::Oid;
 
@@ -65,6 +66,10 @@ impl Contents {
         self.0.join(&id[..2]).join(&id[2..4]).join(id)
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        self.file(id).exists()
+    }
+
     /// Stores a file's bytes, and returns its pointer. `None` for one that LFS leaves as it is.
     pub fn add(&self, content: &mut dyn Read) -> Result<Option<String>> {
         let mut chunk = Vec::new();
@@ -72,7 +77,9 @@ impl Contents {
         if chunk.is_empty() || id_in_pointer(&chunk).is_some() {
             return Ok(None);
         }
-        let (mut draft, mut hash, mut size) = (self.draft()?, Sha256::new(), 0);
+        fs_err::create_dir_all(&self.0)?;
+        let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+        let (mut hash, mut size) = (Sha256::new(), 0);
         while !chunk.is_empty() {
             draft.write_all(&chunk)?;
             hash.update(&chunk);
@@ -81,32 +88,24 @@ impl Contents {
             content.take(1 << 20).read_to_end(&mut chunk)?;
         }
         let id: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
-        self.keep(draft, &id)?;
+        draft.persist(self.make_room_for(&id)?)?;
         Ok(Some(format!("{VERSION_LINE}oid sha256:{id}\nsize {size}\n")))
     }
 
     /// Copies those that it has and `to` lacks.
     pub fn copy(&self, ids: &BTreeSet<String>, to: &Self) -> Result<()> {
-        for id in ids.iter().filter(|id| self.file(id).exists() && !to.file(id).exists()) {
-            let mut draft = to.draft()?;
-            io::copy(&mut fs_err::File::open(self.file(id))?, &mut draft)?;
-            draft.as_file().sync_all()?;
-            to.keep(draft, id)?;
+        for id in ids.iter().filter(|id| self.has(id) && !to.has(id)) {
+            let draft = AtomicFile::create(&to.make_room_for(id)?, USUAL_MODE)?;
+            io::copy(&mut fs_err::File::open(self.file(id))?, &mut draft.file())?;
+            draft.commit()?;
         }
         Ok(())
     }
 
-    fn draft(&self) -> Result<tempfile::NamedTempFile> {
-        use std::os::unix::fs::PermissionsExt;
-        fs_err::create_dir_all(&self.0)?;
-        let usual = std::fs::Permissions::from_mode(0o666);
-        Ok(tempfile::Builder::new().permissions(usual).tempfile_in(&self.0)?)
-    }
-
-    fn keep(&self, draft: tempfile::NamedTempFile, id: &str) -> Result<()> {
+    /// Makes the folder for these contents, and returns their file's path.
+    fn make_room_for(&self, id: &str) -> io::Result<PathBuf> {
         let file = self.file(id);
-        fs_err::create_dir_all(file.parent().unwrap_or(Path::new("")))?;
-        Ok(draft.persist(file).map(drop)?)
+        fs_err::create_dir_all(file.with_file_name("")).map(|()| file)
     }
 
     /// Replaces each of these files that is a pointer to something here.

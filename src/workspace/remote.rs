@@ -7,9 +7,9 @@ use bstr::ByteSlice;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::Repository;
 use super::git::{Git, complaint};
 use super::repository::reference;
+use super::{Repository, lfs};
 use crate::journal::Oid;
 use crate::problem::Problem;
 
@@ -28,6 +28,7 @@ pub struct Remote {
     /// As the user wrote it. It may hold a password.
     pub url: String,
     git: Git,
+    lfs_contents: lfs::Contents,
     fetches: Route,
     pushes: Route,
 }
@@ -82,7 +83,14 @@ impl Remote {
             git = git.with("SSH_ASKPASS", "false").with("SSH_ASKPASS_REQUIRE", "force");
         }
         let route = Route { remote: name.to_owned(), settings: Vec::new() };
-        Ok(Self { name: name.to_owned(), url, git, fetches: route.clone(), pushes: route })
+        Ok(Self {
+            name: name.to_owned(),
+            url,
+            git,
+            lfs_contents: repository.lfs_contents()?,
+            fetches: route.clone(),
+            pushes: route,
+        })
     }
 
     /// Where the remote is on this server, git sends it this token and no other credential. The
@@ -109,7 +117,7 @@ impl Remote {
     /// Runs `git COMMAND REMOTE ARGS`.
     fn transfer(&self, command: &[&str], args: &[&str]) -> Result<Vec<u8>> {
         let (verb, name) = (command[0], &self.name);
-        let route = if verb == "push" { &self.pushes } else { &self.fetches };
+        let route = if command.contains(&"push") { &self.pushes } else { &self.fetches };
         let settings = SETTINGS.into_iter().chain(route.settings.iter().map(String::as_str));
         let settings: Vec<&str> = settings.flat_map(|setting| ["-c", setting]).collect();
         let output = self
@@ -124,6 +132,8 @@ impl Remote {
                  Sync the fork, or give the token the `workflow` scope (for a fine-grained token \
                  or an app, write access to Workflows)"
             )
+        } else if verb == "lfs" {
+            format!("install git-lfs, and see that `git lfs push {name}` works without a question")
         } else if route.remote == PRIVATE_REMOTE {
             format!("see that the server is up, and that the token has write access to {name}")
         } else {
@@ -177,9 +187,24 @@ impl Remote {
         self.transfer(&fetch, more).map(drop)
     }
 
+    /// Does the work of git-lfs's pre-push hook, since no hook runs.
+    fn push_lfs_contents(&self, commit: &Oid) -> Result<()> {
+        if self.lfs_contents.is_empty() {
+            return Ok(());
+        }
+        let ids = lfs::pointed_to(&self.git, &[commit.as_str(), "--not", "--remotes"])?;
+        let ids: Vec<&str> =
+            ids.iter().map(String::as_str).filter(|id| self.lfs_contents.has(id)).collect();
+        for ids in ids.chunks(1000) {
+            self.transfer(&["lfs", "push", "--object-id"], ids)?;
+        }
+        Ok(())
+    }
+
     /// Never by force.
     pub fn push(&self, commit: &Oid, branch: &str) -> Result<()> {
         let _turn = TRANSFER.lock().unwrap_or_else(PoisonError::into_inner);
+        self.push_lfs_contents(commit)?;
         let update = format!("{commit}:{}", reference(branch));
         let push =
             ["push", "--quiet", "--no-verify", "--no-follow-tags", "--recurse-submodules=no"];

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
 use super::{Mirror, Store};
+use crate::atomic_file::AtomicFile;
 use crate::config::units::Size;
 use crate::guest::archive::{self, Entry, Mode};
 use crate::guest::protocol::{Root, Stamp};
@@ -143,13 +144,13 @@ impl Store {
         if file.metadata().is_ok_and(|data| data.len() > 0) {
             return Ok(());
         }
-        let (mut draft, mut size) = (tempfile::NamedTempFile::new_in(self.path())?, 0);
+        let (draft, mut size) = (AtomicFile::create(&file, 0o600)?, 0);
         self.read_objects([format!("{bundle}:{IN_STORE}")], |_, _, content| {
-            size = io::copy(content, &mut draft)?;
+            size = io::copy(content, &mut draft.file())?;
             Ok(())
         })?;
         ensure!(size > 0, "the run store lacks the agent's branches");
-        draft.persist(file).map(drop).context("cannot save the agent's branches")
+        draft.commit().map(drop).context("cannot save the agent's branches")
     }
 }
 

@@ -2,7 +2,6 @@
 //! folder, and a task is to do again once its file changes.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -11,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::atomic_file;
 use crate::config::trust::confine;
 use crate::problem::Problem;
 use crate::queue::task::{Comment, Proposal, Source, Status, Task, slug};
@@ -145,11 +145,7 @@ impl Folder {
         let mut notes = self.notes(id)?;
         change(&mut notes);
         fs_err::create_dir_all(&self.notes)?;
-        let mut draft = tempfile::NamedTempFile::new_in(&self.notes)?;
-        draft.write_all(&serde_json::to_vec(&notes)?)?;
-        draft.as_file().sync_data()?;
-        draft.persist(self.notes_file(id))?;
-        Ok(())
+        Ok(atomic_file::write(&self.notes_file(id), serde_json::to_vec(&notes)?)?)
     }
 }
 
@@ -214,8 +210,8 @@ impl Source for Folder {
         let file = self.path.join(name);
         if file.symlink_metadata().is_err() {
             let status = Status::RequireInput;
-            fs_err::write(
-                file,
+            atomic_file::write(
+                &file,
                 format!("---\nstatus: {status}\n---\n# {title}\n\n{description}\n"),
             )?;
         }

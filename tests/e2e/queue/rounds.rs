@@ -152,3 +152,14 @@ fn what_an_unfinished_run_got_through_the_checks_outlasts_a_base_that_moves() {
     assert_eq!((subjects.lines().count(), subjects.matches("[skip ci]").count()), (3, 3));
     assert_eq!((team.status("t"), team.project.branches()), ("in review".into(), "main".into()));
 }
+
+#[test]
+fn lfs_contents_are_pushed_with_their_pointers() {
+    let team = Team::new();
+    team.push("main", "echo '*.bin filter=lfs -text' >.gitattributes");
+    team.task("a1", "echo contents >new.bin");
+    team.once("clickup", &[]).exits(0);
+    let branch = team.history("a1")["branch"].as_str().unwrap().to_owned();
+    assert_has(&team.remote(&format!("show {branch}:new.bin")), "oid sha256:");
+    assert_eq!(team.project.sh("cat ../team/app.git/lfs/objects/*/*/*"), "contents");
+}
