@@ -181,8 +181,8 @@ pub struct IndexEntry {
     pub object: Option<(u32, BString)>,
     /// Whether the file is known to match, so that git need not read it.
     pub is_clean: bool,
-    /// Git is never to compare it, as with `update-index --assume-unchanged`.
-    pub is_assumed_unchanged: bool,
+    /// Git is never to compare or overwrite it, as with `update-index --skip-worktree`.
+    pub skips_worktree: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -212,6 +212,24 @@ pub enum Found {
     Unreadable,
     /// [`MAX_NEW_PATHS`] was reached here.
     TooMany,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceKind {
+    Code,
+    /// Programs write these as often as people do.
+    Data,
+}
+
+/// By its extension.
+pub fn source_kind(path: &std::path::Path) -> Option<SourceKind> {
+    const CODE: &str = "astro c cc cjs clj cpp cs css cts dart erl ex exs go h hpp hs java jl js jsx kt lua \
+        m mjs ml mts php pl proto py pyi pyx r rb rs scala scss sh sql svelte swift tf ts tsx vue zig";
+    const DATA: &str = "csv graphql html json md mdx svg toml txt xml yaml yml";
+    let extension = path.extension()?;
+    let kinds = [(CODE, SourceKind::Code), (DATA, SourceKind::Data)];
+    let has_it = |(list, _): &(&str, _)| list.split_whitespace().any(|known| extension == known);
+    kinds.into_iter().find(has_it).map(|(_, kind)| kind)
 }
 
 pub async fn send<T: Serialize>(to: &mut (impl AsyncWrite + Unpin), message: &T) -> io::Result<()> {

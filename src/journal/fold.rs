@@ -69,7 +69,11 @@ impl RunState {
             }
             Event::IterationStarted { iteration, .. } => {
                 self.turns += 1;
-                self.current = Some(Iteration { number: *iteration, ..Iteration::default() });
+                self.current = Some(Iteration {
+                    number: *iteration,
+                    started: Some(record.time()),
+                    ..Iteration::default()
+                });
             }
             Event::ModelRequested { request, estimate } => {
                 self.requests = self.requests.max(*request);
@@ -188,6 +192,7 @@ impl RunState {
             if verdict.clean || verdict.checks.is_empty() {
                 self.verify_tip(&verdict.checks);
             }
+            self.tip_side_work = self.side_work.clone();
             self.flags.extend(verdict.flags.iter().cloned());
         }
         if let Some(restored) = &verdict.restored {

@@ -23,6 +23,11 @@ impl SideWork {
         *self == Self::default()
     }
 
+    /// The bundle, if the user may want anything from it.
+    pub fn unmerged_bundle(&self) -> Option<&Oid> {
+        self.unmerged().next().and(self.bundle.as_ref())
+    }
+
     /// The items with changes that the workspace's files lack.
     pub fn unmerged(&self) -> impl Iterator<Item = &SideItem> {
         self.items.iter().filter(|item| !item.is_merged)
@@ -40,7 +45,7 @@ pub struct SideItem {
     /// The branch or commit that a worktree is on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub head: Option<String>,
-    /// Whether its changes have been in the workspace's files.
+    /// Whether its changes are in the workspace's files, or have been in a passing commit.
     pub is_merged: bool,
 }
 

@@ -59,6 +59,8 @@ pub struct RunState {
     /// The last passing commit, or the starting one.
     pub tip: Oid,
     pub commits: u32,
+    /// The side work as it was when the files of `tip` last passed.
+    pub tip_side_work: SideWork,
     /// The workflow's step whose checks `tip` passed.
     pub tip_step: usize,
     /// The checks that `tip` passed on a clean copy. Only then may it land.
@@ -94,6 +96,7 @@ pub struct RunState {
 #[derive(Clone, Debug, Default)]
 pub struct Iteration {
     pub number: u32,
+    pub started: Option<SystemTime>,
     pub agent: Option<AgentEnd>,
     pub collection: Option<Collection>,
     pub verdict: Option<Verdict>,
@@ -156,6 +159,7 @@ impl RunState {
             iteration_base: start.origin.commit.clone(),
             tip: start.origin.commit.clone(),
             commits: 0,
+            tip_side_work: SideWork::default(),
             tip_step: 0,
             tip_verified: None,
             unconfirmed: Vec::new(),
@@ -202,6 +206,17 @@ impl RunState {
     /// What was collected of the last judged iteration.
     pub fn last_collection(&self) -> Option<&Collection> {
         self.last.as_ref()?.collection.as_ref()
+    }
+
+    /// The agent's work that its files, as they were last judged, would not bring along.
+    pub fn left_out_work(&self) -> Vec<String> {
+        let mut items: Vec<String> = self.side_work.unmerged().map(ToString::to_string).collect();
+        if let Some(work) = self.last_collection() {
+            // Those that it added to git are among the flags.
+            let ignored = work.ignored_sources.iter().filter(|path| !work.unseen.contains(path));
+            items.extend(ignored.map(|path| format!("the ignored {path}")));
+        }
+        items
     }
 
     /// Whether an agent has had a turn since its volumes were last collected.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::RunState;
-use super::event::{CheckRun, Flag, Oid, all_passed};
+use super::event::{CheckRun, Flag, Oid, SideWork, all_passed};
 use super::purpose::Check;
 
 /// The last passing commit, with what the run knows of it.
@@ -14,6 +14,7 @@ pub(super) struct Tip {
     step: usize,
     pub verified: Option<Vec<CheckRun>>,
     flags: BTreeSet<Flag>,
+    side_work: SideWork,
 }
 
 /// A commit that has passed only a warm check.
@@ -74,6 +75,7 @@ impl RunState {
             step: self.tip_step,
             verified: self.tip_verified.clone(),
             flags: self.flags.clone(),
+            side_work: self.tip_side_work.clone(),
         }
     }
 
@@ -81,5 +83,6 @@ impl RunState {
         self.unconfirmed.retain(|commit| commit.parent.commits < tip.commits);
         (self.tip, self.commits, self.tip_step) = (tip.commit, tip.commits, tip.step);
         (self.tip_verified, self.flags) = (tip.verified, tip.flags);
+        self.tip_side_work = tip.side_work;
     }
 }

@@ -14,27 +14,31 @@ const REVIEW_EVENTS: [&str; 2] = ["pull_request_review", "pull_request_review_co
 /// Its checkout is the base's, unless a step names the pull request.
 const TARGET_EVENT: &str = "pull_request_target";
 
-/// Each such workflow of a commit, as its path and its event.
-pub fn exposed_workflows(
+/// The first such workflow of a commit, as its path and its event. The queue's branches start with `prefix`.
+pub fn exposed_workflow(
     repository: &Repository,
     commit: &Oid,
+    prefix: &str,
     is_fork: bool,
-) -> Result<Vec<(String, &'static str)>> {
+) -> Result<Option<(String, &'static str)>> {
     let paths = repository.paths(Some(commit), Path::new(".github/workflows"), "ml")?;
     let exposed = |path: String| {
-        let event = exposing_event(&repository.text_at(commit, Path::new(&path))?, is_fork)?;
+        let event =
+            exposing_event(&repository.text_at(commit, Path::new(&path))?, prefix, is_fork)?;
         Some((path, event))
     };
-    Ok(paths.into_iter().filter_map(exposed).collect())
+    Ok(paths.into_iter().find_map(exposed))
 }
 
-fn exposing_event(yaml: &str, is_fork: bool) -> Option<&'static str> {
+fn exposing_event(yaml: &str, prefix: &str, is_fork: bool) -> Option<&'static str> {
     let workflow: Value = serde_saphyr::from_str(yaml).ok()?;
     let is_on = |event: &&str| match &workflow["on"] {
         Value::Array(events) => events.iter().any(|one| one == event),
         events => events == event || events.get(event).is_some(),
     };
-    let jobs = workflow["jobs"].as_object()?.values();
+    // Whoever has named these branches in a job's condition has thought of them.
+    let is_guarded = |job: &&Value| job["if"].as_str().is_some_and(|test| test.contains(prefix));
+    let jobs = workflow["jobs"].as_object()?.values().filter(|job| !is_guarded(job));
     let steps: Vec<&Value> = jobs.filter_map(|job| job["steps"].as_array()).flatten().collect();
     let has = |value: &Value, parts: &[&str]| {
         value.as_str().is_some_and(|text| parts.iter().any(|part| text.contains(part)))
@@ -69,7 +73,7 @@ mod tests {
             ("pull_request_review_comment", "run: echo", false, None),
         ] {
             let yaml = format!("on: {on}\njobs:\n  a:\n    steps:\n      - {step}\n");
-            assert_eq!(exposing_event(&yaml, is_fork), event, "{yaml}");
+            assert_eq!(exposing_event(&yaml, "ralphbox/", is_fork), event, "{yaml}");
         }
     }
 }

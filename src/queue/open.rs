@@ -4,12 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::api::Wire;
 use super::destination::{Destination, Host};
-use super::exposure::exposed_workflows;
+use super::exposure::exposed_workflow;
 use super::settings::{TOKENS, Variables};
 use super::sources::{ClickUp, Folder, Issues};
 use super::task::Source;
@@ -139,11 +139,17 @@ impl Queue {
         if let (Some(host), Some(base), true) =
             (&self.destination.host, &from, plan.policy.untrusted_task)
         {
-            for (path, event) in exposed_workflows(&self.repository, base, host.fork.is_some())? {
-                self.warn(format!(
-                    "on `{event}`, {path} checks out an agent's code with this repository's \
-                     secrets. Have its jobs skip branches that start with {}/",
-                    self.destination.prefix
+            let (prefix, is_fork) = (format!("{}/", self.destination.prefix), host.fork.is_some());
+            if let Some((path, event)) = exposed_workflow(&self.repository, base, &prefix, is_fork)?
+            {
+                bail!(Problem::input(
+                    format!(
+                        "on `{event}`, {path} would check out an agent's code with this repository's secrets"
+                    ),
+                    format!(
+                        "give each of its jobs `if: ${{{{ !startsWith(github.event.pull_request.head.ref, '{prefix}') }}}}`, \
+                         or add --policy standard if you trust every task"
+                    )
                 ));
             }
         }

@@ -39,6 +39,7 @@ impl Report {
             .chain(
                 state.vanished.iter().map(|item| format!("left the plan while still open: {item}")),
             )
+            .chain(state.left_out_work().into_iter().map(|work| format!("not included: {work}")))
             .chain(state.warnings.iter().cloned())
             .chain(refusals)
             .chain(state.refused_at_model_door.iter().map(|what| format!("refused {what}")))

@@ -88,13 +88,14 @@ fn cannot_run(state: &RunState) -> Option<Stop> {
     if !is_start_known || !state.is_at_last_step() {
         return None;
     }
-    let mut never_ran =
-        verdict.checks.iter().filter(|run| !state.check_times.contains_key(&run.command));
-    let (command, obstacle) =
-        never_ran.find_map(|run| Some((&run.command, run.obstacle.as_ref()?)))?;
     let has_promised = verdict.claim == Claim::Done && !state.start.settings.checks_suffice();
+    let never_ran =
+        verdict.checks.iter().filter(|run| !state.check_times.contains_key(&run.command));
+    // The agent may yet write a module that is missing.
+    let (command, obstacle) = never_ran
+        .filter_map(|run| Some((&run.command, run.obstacle.as_ref()?)))
+        .find(|(_, obstacle)| has_promised || !matches!(obstacle, Obstacle::MissingModule(_)))?;
     let hint = match obstacle {
-        Obstacle::MissingModule(_) if !has_promised => return None,
         Obstacle::MissingProgram(_) | Obstacle::MissingModule(_) => {
             "resume with the right --check, or a --setup that installs it; or start again with a --base that has it"
         }

@@ -108,8 +108,15 @@ impl Desk {
     /// The run store is synced to the disk, and the volumes are not.
     async fn put_back_lost_files(&mut self) -> Result<()> {
         let (journal, sandbox) = (&self.workshop.supervisor.journal, self.warm.take().await?);
-        let are_all_stored = !journal.read(RunState::has_uncollected_work);
-        let count = self.mirror.put_back_lost_files(&sandbox, are_all_stored).await?;
+        let (are_all_stored, started) = journal.read(|state| {
+            (!state.has_uncollected_work(), state.current.as_ref().and_then(|it| it.started))
+        });
+        let age = started.and_then(|started| started.elapsed().ok()).unwrap_or_default();
+        // Unless the engine's host has restarted since, it is the agent that has emptied a file.
+        let mut count = 0;
+        if are_all_stored || sandbox.uptime().await?.is_some_and(|uptime| uptime < age) {
+            count = self.mirror.put_back_lost_files(&sandbox, are_all_stored).await?;
+        }
         self.warm.give_back(sandbox);
         if count == 0 {
             return Ok(());
@@ -213,9 +220,11 @@ impl Desk {
         // Once it is collected, a crash may leave the repository half rebuilt.
         if is_new {
             let limit = limits.max_diff_size;
-            side_work = self.mirror.collect_side_work(sandbox, head, &side_work, limit).await?;
+            let passed = journal.read(|state| state.tip_side_work.clone());
+            side_work =
+                self.mirror.collect_side_work(sandbox, head, &side_work, &passed, limit).await?;
         }
-        if let Some(bundle) = side_work.unmerged().next().and(side_work.bundle.as_ref()) {
+        if let Some(bundle) = side_work.unmerged_bundle() {
             self.workshop.material.store.write_bundle(bundle)?;
         }
         if side_work.is_outdated {

@@ -220,10 +220,8 @@ impl Launcher {
             .zip(stage.fleets)
             .map(|(agent, fleet)| Member::new(agent, fleet, &start, &board));
         let (store, tip) = (&workshop.material.store, journal.read(|state| state.tip.clone()));
-        let filters = (repository.has_branches() && !start.replays_format_1())
-            .then(|| Filters::new(&repository, store, &start, &tip));
         let mut session = Session {
-            filters: filters.transpose()?,
+            filters: Filters::new(&repository, store, &start, &tip)?,
             crew: crew.collect::<Result<_>>()?,
             on_duty: 0,
             attendance: self.attendance.clone(),

@@ -62,6 +62,7 @@ impl Plan {
             is_attended: false,
             requirements_changed: false,
             marker_file: marker_file(self.task.file.as_deref(), &self.repository.top).as_deref(),
+            filters: &[],
             feedback: "",
         }
         .render()

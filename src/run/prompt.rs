@@ -6,6 +6,7 @@ use crate::config::policy::Reach;
 use crate::config::until::{NOTEBOOK_FILE, REQUIREMENTS_FILE, Until};
 use crate::config::{Policy, Settings};
 use crate::journal::purpose::{Check, Purpose, Step};
+use crate::text;
 
 pub const WORK_ON_PLAN: &str = include_str!("prompts/plan.md");
 pub const WORK_ON_STORIES: &str = include_str!("prompts/prd.md");
@@ -29,6 +30,8 @@ pub struct Prompt<'a> {
     pub requirements_changed: bool,
     /// The prompt file, as the agent sees it.
     pub marker_file: Option<&'a str>,
+    /// The user's git filters, other than LFS.
+    pub filters: &'a [String],
     pub feedback: &'a str,
 }
 
@@ -93,6 +96,12 @@ impl Prompt<'_> {
                 "The service `{name}` ({}) is at {}. Each check gets a new, empty one.",
                 service.image,
                 ports.join(" and ")
+            ));
+        }
+        if !self.filters.is_empty() {
+            rules.push(format!(
+                "You and the checks get the files under git's filter {} as git stores them. Leave alone any that is encrypted.",
+                text::defuse_line(&self.filters.join(" or "))
             ));
         }
         if self.policy.network.agent == Reach::None {

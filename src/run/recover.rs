@@ -4,10 +4,10 @@
 use anyhow::{Result, ensure};
 
 use crate::atomic_file;
-use crate::journal::event::Start;
+use crate::journal::event::{Outcome, Start};
 use crate::journal::{Event, Journal, LineReader, Oid, Reader, Record, RunFolder};
 use crate::problem::Problem;
-use crate::workspace::Store;
+use crate::workspace::{Repository, Store};
 
 /// Does nothing to a run that another process has locked, or to one that needs nothing.
 pub fn recover(folder: &RunFolder) -> Result<()> {
@@ -68,7 +68,11 @@ fn drop_lost_work(folder: &RunFolder) -> Result<()> {
     }
     let Some((_, Event::Started(start))) = lines.first() else { return Ok(()) };
     let events: Vec<&Event> = lines.iter().map(|(_, event)| event).collect();
-    let first_lost = first_lost(&Store::open(folder), start, &events)?;
+    let store = Store::open(folder);
+    let first_lost = first_lost(&store, start, &events)?;
+    if first_lost.is_some() && take_back_result(&store, folder)? {
+        return Ok(());
+    }
     let Some(cut) = first_lost.into_iter().chain(first_gap).min() else { return Ok(()) };
 
     // Without its collection, the iteration's branches and stashes are looked at again too.
@@ -84,6 +88,15 @@ fn drop_lost_work(folder: &RunFolder) -> Result<()> {
     silent_journal(folder)?.warn(
         "the run's latest files were damaged, as by a power cut, so that work is taken from the agent's volumes again".into(),
     )
+}
+
+/// A run that is complete has no volumes, but its branch has its result. Returns whether it is one.
+fn take_back_result(store: &Store, folder: &RunFolder) -> Result<bool> {
+    let Ok(state) = Reader::open(folder)?.fold() else { return Ok(false) };
+    let is_complete = state.ended.is_some_and(|stop| stop.outcome == Outcome::Complete);
+    let Some(landing) = state.landed.filter(|_| is_complete) else { return Ok(false) };
+    let repository = Repository::of_run(&state.start)?;
+    store.take_branch(&repository, &state.start.origin.commit, &landing.commit).map(|()| true)
 }
 
 /// The index of the first event that names something that the store has lost.

@@ -113,7 +113,8 @@ impl Session {
             return Ok(());
         }
         self.repository = Repository::of_run(&self.start)?;
-        self.filters.iter_mut().for_each(Filters::forget_attributes);
+        let tip = self.journal.read(|state| state.tip.clone());
+        self.filters = Filters::new(&self.repository, &self.store, &self.start, &tip)?;
         Ok(())
     }
 

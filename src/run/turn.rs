@@ -21,6 +21,7 @@ use crate::journal::{Event, Oid};
 use crate::sandbox::Sandbox;
 use crate::supervisor::{Job, Pipe};
 use crate::text::{self, Tail};
+use crate::workspace::Filters;
 
 /// How long an agent may linger once it has finished, or has been refused for good.
 const LINGER: Duration = Duration::from_secs(3);
@@ -202,6 +203,7 @@ impl Session {
             is_attended: self.attendance.is_interactive(),
             requirements_changed: self.requirements_changed(&tip)?,
             marker_file: file.as_deref(),
+            filters: &self.filters.as_ref().map(Filters::programs).unwrap_or_default(),
             feedback: &feedback,
         }
         .render())

@@ -41,7 +41,7 @@ impl Session {
 
         let cleaned = self.clean(&tip, &work.snapshot)?;
         let mut review = self.guards.review(&tip, &cleaned.commit, &self.desk.mirror)?;
-        self.guards.guard_filters(&tip, &cleaned, &mut review)?;
+        self.guards.guard_filters(&tip, &work.snapshot, &cleaned, &mut review)?;
         review.refusals.extend(work.refusals.iter().cloned());
         let unseen = |path: &String| Flag {
             guard: Guard::Path,
@@ -107,7 +107,7 @@ impl Session {
     /// The work as git's filters would have it stored.
     fn clean(&mut self, tip: &Oid, work: &Oid) -> Result<Cleaned> {
         let Some(filters) = &mut self.filters else { return Cleaned::unchanged(&self.store, work) };
-        let cleaned = filters.clean(&self.repository, tip, work)?;
+        let cleaned = filters.clean(tip, work)?;
         self.desk.mirror.cleaned = Some((work.clone(), cleaned.commit.clone()));
         Ok(cleaned)
     }

@@ -136,6 +136,13 @@ impl Sandbox {
         Ok(succeeded.then_some(kept))
     }
 
+    /// How long the engine's host has been running.
+    pub async fn uptime(&self) -> Result<Option<Duration>> {
+        let said = self.output("read -r up _ </proc/uptime && echo $up", HELLO_TIMEOUT).await?;
+        let seconds = said.and_then(|said| String::from_utf8_lossy(&said).trim().parse().ok());
+        Ok(seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
+    }
+
     pub async fn stop(&self) -> Result<()> {
         tokio::time::timeout(Duration::from_secs(5), self.ask(&Request::Stop)).await?
     }

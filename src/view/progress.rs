@@ -182,14 +182,10 @@ pub fn last_verdict(state: &RunState) -> Vec<Line> {
     };
     let mut lines = vec![Line::plain(format!("  {changes}"))];
     lines.extend(findings(&verdict.refusals, &verdict.flags));
-    if let Some(work) = state.last_collection() {
-        let side = work.side_work.unmerged().map(ToString::to_string);
-        let ignored = work.ignored_sources.iter().map(|path| format!("the ignored {path}"));
-        let left_out: Vec<String> = side.chain(ignored).collect();
-        if !left_out.is_empty() {
-            let note = format!("  Note: that is without {}", text::list(&left_out, 3));
-            lines.push(Line::new(Warning, note));
-        }
+    let left_out = state.left_out_work();
+    if !left_out.is_empty() {
+        let note = format!("  Note: that is without {}", text::list(&left_out, 3));
+        lines.push(Line::new(Warning, note));
     }
     if !verdict.vanished.is_empty() {
         lines.push(Line::new(

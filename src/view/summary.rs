@@ -99,24 +99,18 @@ fn review(state: &RunState, store: &Store) -> Vec<String> {
 
 /// The agent's work that is not in the result, and how to get it.
 fn left_out(state: &RunState, store: &Store) -> Vec<String> {
-    let mut items = Vec::new();
-    let unmerged: Vec<String> = state.side_work.unmerged().map(ToString::to_string).collect();
-    if !unmerged.is_empty() {
-        items.push(format!("the result lacks the agent's work in {}", text::list(&unmerged, 5)));
-        items.extend(state.side_work.bundle.iter().map(|bundle| {
-            let file = shell_word(&store.bundle_file(bundle).to_string_lossy());
-            format!(
-                "to get it: git fetch --no-tags {file} 'refs/*:refs/remotes/{}/*'",
-                state.start.run
-            )
-        }));
+    let work = state.left_out_work();
+    if work.is_empty() {
+        return work;
     }
-    if let Some(work) = state.last_collection() {
-        let mut ignored = work.ignored_sources.clone();
-        ignored.retain(|path| !work.unseen.contains(path));
-        if !ignored.is_empty() {
-            items.push(format!("the result lacks the agent's ignored {}", text::list(&ignored, 5)));
-        }
+    let mut items = vec![format!("the result lacks the agent's work in {}", text::list(&work, 5))];
+    if let Some(bundle) = state.side_work.unmerged_bundle() {
+        let place = if state.start.settings.no_git { ", into any repository" } else { "" };
+        let file = shell_word(&store.bundle_file(bundle).to_string_lossy());
+        let run = &state.start.run;
+        items.push(format!(
+            "to get it, unchecked and unfiltered{place}: git fetch --no-tags {file} 'refs/*:refs/remotes/{run}/*'"
+        ));
     }
     items
 }

@@ -46,10 +46,11 @@ impl Store {
         Ok(self.git.attempt(&list, format!("{roots}^{start}\n").as_bytes())?.status.success())
     }
 
-    /// Without the drafts of a process that was killed.
+    /// Without the drafts of a process that was killed, and LFS's contents, which are synced at once.
     fn files_on_disk(&self) -> impl Iterator<Item = PathBuf> {
         let mut walk = ignore::WalkBuilder::new(self.path());
-        let entries = walk.standard_filters(false).hidden(true).build().flatten();
+        walk.standard_filters(false).hidden(true).filter_entry(|entry| entry.file_name() != "lfs");
+        let entries = walk.build().flatten();
         let files = entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
         files.map(ignore::DirEntry::into_path)
     }

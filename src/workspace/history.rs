@@ -62,6 +62,8 @@ impl Mirror {
             Some((plain, cleaned)) if *plain == self.commit => cleaned,
             _ => &self.commit,
         };
+        let plain = store.with_lfs_contents(&start, &self.commit)?;
+        let filtered = store.changes(work, &plain)?.into_iter().map(|change| change.path);
         let (head, work) = match &material.notebook {
             Some(notebook) => (&notebook.twin_of(head)?, notebook.remove_from(work)?.0),
             None => (head, work.clone()),
@@ -101,13 +103,13 @@ impl Mirror {
         self.send(sandbox, if known.is_some() { &STALE } else { &[".git"] }, files, pack, head)
             .await?;
 
-        // Without git-lfs, git would take the contents of those files for changes to their pointers.
+        // Without the filters, git would take those files for changed, and a reset would overwrite them.
         let overlay = self.material.overlay.as_ref().filter(|_| known.is_none());
         let filled = overlay.map(Overlay::filled_lfs_files).transpose()?.unwrap_or_default();
         let moved =
             known.map_or_else(|| store.listing(head), |known| store.changes(&known, head))?;
         let entries =
-            index_entries(moved, store.changes(head, &work)?, &HashSet::from_iter(filled));
+            index_entries(moved, store.changes(head, &work)?, &filtered.chain(filled).collect());
         sandbox.index(entries, head.as_str().len() / 2).await?;
         self.history.commits.insert(head.clone());
         self.history.stamps = sandbox.stamps(self.history.watched.clone()).await?;
@@ -227,12 +229,12 @@ fn git_settings(id: &Oid) -> String {
 fn index_entries(
     moved: Vec<Change>,
     uncommitted: Vec<Change>,
-    assumed_unchanged: &HashSet<BString>,
+    filtered: &HashSet<BString>,
 ) -> Vec<IndexEntry> {
     let clean = moved.into_iter().map(|change| (change.path, (change.after, true)));
     let dirty = uncommitted.into_iter().map(|change| (change.path, (change.before, false)));
     let entry = |(path, (blob, is_clean)): (BString, (Option<Blob>, bool))| IndexEntry {
-        is_assumed_unchanged: is_clean && assumed_unchanged.contains(&path),
+        skips_worktree: is_clean && filtered.contains(&path),
         path,
         object: blob.map(|blob| (blob.mode, blob.id.to_bytes().into())),
         is_clean,

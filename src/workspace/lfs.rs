@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
@@ -88,6 +88,8 @@ impl Contents {
             content.take(1 << 20).read_to_end(&mut chunk)?;
         }
         let id: String = hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        // No snapshot leads to it, so it could not be told from one that a power cut has lost.
+        draft.as_file().sync_all()?;
         draft.persist(self.make_room_for(&id)?)?;
         Ok(Some(format!("{VERSION_LINE}oid sha256:{id}\nsize {size}\n")))
     }
@@ -96,7 +98,8 @@ impl Contents {
     pub fn copy(&self, ids: &BTreeSet<String>, to: &Self) -> Result<()> {
         for id in ids.iter().filter(|id| self.has(id) && !to.has(id)) {
             let draft = AtomicFile::create(&to.make_room_for(id)?, USUAL_MODE)?;
-            io::copy(&mut fs_err::File::open(self.file(id))?, &mut draft.file())?;
+            let size = io::copy(&mut fs_err::File::open(self.file(id))?, &mut draft.file())?;
+            ensure!(size > 0, "{} has been emptied", self.file(id).display());
             draft.commit()?;
         }
         Ok(())

@@ -2,7 +2,6 @@
 
 mod aliases;
 mod apply;
-mod attributes;
 mod branches;
 mod collect;
 mod damage;

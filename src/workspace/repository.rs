@@ -49,7 +49,7 @@ impl Repository {
             Problem::input(
                 format!("the checkout that run {id} started in is no longer at {top}"),
                 format!(
-                    "give this command in its new place; in another clone, use `ralphbox diff {id} | git apply`, \
+                    "if it has moved, give this command there; anywhere else, use `ralphbox diff {id} | git apply`, \
                      or `export` the run and `resume` the file"
                 )
             )

@@ -63,12 +63,14 @@ impl Mirror {
         Ok(call(sandbox, "restore", items).await?.is_some())
     }
 
-    /// What the repository has now. `known` is what it had when `head` was set.
+    /// What the repository has now. `known` is what it had when `head` was set, and `passed` what it
+    /// had when that commit was made.
     pub async fn collect_side_work(
         &self,
         sandbox: &Sandbox,
         head: &Oid,
         known: &SideWork,
+        passed: &SideWork,
         limit: Size,
     ) -> Result<SideWork> {
         if known.is_empty() && self.history.refs == Some(refs_digest(sandbox).await?) {
@@ -77,10 +79,11 @@ impl Mirror {
         // The agent's settings could have git run its programs, outside its limits.
         self.reset_git_settings(sandbox).await?;
         let origin = &self.material.origin;
-        let base = origin.head.as_ref().unwrap_or(&origin.commit);
+        // The user must have it, to fetch from the bundle.
+        let base = origin.head.as_ref().map_or("no-such-commit", Oid::as_str);
         let outdated = SideWork { is_outdated: true, ..known.clone() };
         let head = self.history.head().unwrap_or(head);
-        let [branches, others] = merged_ids(known);
+        let [branches, others] = merged_ids(passed);
         let list = format!("list {base} {head} '{branches}' '{others}'");
         let items = match call(sandbox, &list, []).await? {
             Some(listed) if listed == b"unreadable\n" => return Ok(known.clone()),

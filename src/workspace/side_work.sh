@@ -7,10 +7,37 @@
 set -u
 BUNDLE=.git/side-work.bundle
 
-# Whether the workspace's files have the change that is on standard input.
+# Prints a tree of the files in a worktree. Takes its folder in .git, and its own.
+write_tree() (
+  export GIT_DIR="$PWD/$1" GIT_WORK_TREE="$2" GIT_INDEX_FILE=/tmp/ralphbox.index
+  cp -p "$1/index" $GIT_INDEX_FILE || rm -f $GIT_INDEX_FILE
+  # Status 1 says that some file could not be added, such as a repository with no commit.
+  cd "$2" && { git add --all --ignore-errors || [ $? = 1 ]; } && git write-tree
+)
+
+# Prints the lines that one tree adds to another, but for those with no letter or digit, each
+# after the name of its file. A file without such lines counts as one.
+added_lines() {
+  git diff-tree -r -U0 --full-index --no-renames "$1" "$2" | awk '
+    function finish() { if (file != "" && !has_lines) print file, object }
+    /^diff / { finish(); file = $0; has_lines = 0; in_hunk = 0; object = ""; next }
+    /^@@/ { in_hunk = 1 }
+    !in_hunk && /^index / { object = $2; sub(/.*\./, "", object) }
+    in_hunk && /^[-+]/ && /[^][ \t\r{}(),;+-]/ { has_lines = 1; if (/^\+/) print file, $0 }
+    END { finish() }'
+}
+
+have_no_line_in_common() {
+  added_lines "$1" "$2" >/tmp/ralphbox.lines
+  ! added_lines "$3" "$4" | grep -qFxf /tmp/ralphbox.lines
+}
+
+# Whether the workspace has the change from one commit to another: it has kept each line that was
+# added, and brought back none that was removed.
 files_have() {
-  cat >/tmp/ralphbox.patch
-  ! [ -s /tmp/ralphbox.patch ] || git apply --reverse --check /tmp/ralphbox.patch
+  [ -s /tmp/ralphbox.tree ] || write_tree .git "$PWD" >/tmp/ralphbox.tree || return
+  files=$(cat /tmp/ralphbox.tree)
+  have_no_line_in_common "$1" "$2" "$files" "$2" && have_no_line_in_common "$2" "$1" "$2" "$files"
 }
 
 is_among() {
@@ -26,14 +53,13 @@ is_merged() {
   is_in_history "$1" && return
   # shellcheck disable=SC2086
   fork=$(git merge-base "$1" $heads) || return
-  git diff-tree -p --binary "$fork" "$1" | files_have
+  files_have "$fork" "$1"
 }
 
 is_applied_stash() {
-  {
-    git diff-tree -p --binary "$1^" "$1"
-    git diff-tree -p --binary --root --no-commit-id "$1^3"
-  } | files_have
+  files_have "$1^" "$1" || return
+  untracked=$(commit_or_nothing "$1^3") || return 0
+  files_have "$(git hash-object -t tree /dev/null)" "$untracked"
 }
 
 # Takes KIND ID HEAD NAME, and then a command that succeeds if the item is merged.
@@ -57,15 +83,26 @@ name_loose_commits() {
       fi
     done
   rm -f .git/logs/HEAD
+  # So does what a rebase under way has set aside.
+  for file in .git/rebase-merge/autostash .git/rebase-apply/autostash; do
+    [ ! -s $file ] || git stash store -m autostash "$(cat $file)"
+  done
+}
+
+# The tags that the repository was given are packed, and are all in the start's history.
+is_own_tag() {
+  [ -e ".git/refs/tags/$1" ] || ! is_among "$1" "$old_tags"
 }
 
 list_refs() {
-  {
-    git for-each-ref --format='branch %(objectname) %(refname:lstrip=2)' refs/heads
-    [ -z "$base" ] ||
-      git for-each-ref --format='tag %(objectname) %(refname:lstrip=2)' --no-merged="$base" refs/tags
-  } | while read -r kind id name; do
-    [ "$kind $name" = 'branch main' ] || print_item "$kind" "$id" - "$name" is_merged "$id"
+  old_tags=$(git for-each-ref --format='%(refname:lstrip=2)' --merged="$base" refs/tags | tr '\n' ' ')
+  git for-each-ref --format='%(objectname) %(refname)' refs/heads refs/tags | while read -r id ref; do
+    name=${ref#refs/*/}
+    case $ref in
+      refs/heads/main) ;;
+      refs/heads/*) print_item branch "$id" - "$name" is_merged "$id" ;;
+      *) ! is_own_tag "$name" || print_item tag "$id" - "$name" is_merged "$id" ;;
+    esac
   done
 }
 
@@ -77,17 +114,16 @@ list_stashes() {
 
 # Prints a commit of a worktree's files, on top of its HEAD. Takes its folder in .git, and its own.
 commit_worktree() (
-  export GIT_DIR="$PWD/$1" GIT_WORK_TREE="$2" GIT_INDEX_FILE=/tmp/ralphbox.index
+  tree=$(write_tree "$1" "$2") || return
   # The same files then make the same commit.
   export GIT_AUTHOR_DATE='@0 +0000' GIT_COMMITTER_DATE='@0 +0000'
-  cp -p "$1/index" $GIT_INDEX_FILE || rm -f $GIT_INDEX_FILE
-  cd "$2" && git add --all && git commit-tree -p HEAD -m "Files of $2" "$(git write-tree)"
+  GIT_DIR=$1 git commit-tree -p HEAD -m "Files of $2" "$tree"
 )
 
 # What its branch has is listed with that branch.
 is_merged_worktree() {
   case $2 in
-    refs/*) git diff-tree -p --binary "$1^" "$1" | files_have ;;
+    refs/*) files_have "$1^" "$1" ;;
     *) is_merged "$1" ;;
   esac
 }
@@ -110,7 +146,7 @@ commit_or_nothing() {
   git rev-parse -q --verify "$1^{commit}"
 }
 
-# Takes the starting commit, the one that `main` was set to, and the ids that were merged last time.
+# Takes the starting commit, the one that `main` was set to, and the ids that passing work has had merged.
 list() {
   if ! git --git-dir=.git for-each-ref --count=1 >/dev/null; then
     echo unreadable
@@ -118,6 +154,7 @@ list() {
   fi
   base=$(commit_or_nothing "$1")
   heads="$(commit_or_nothing HEAD) $(commit_or_nothing "$2")" merged_branches=$3 merged_others=$4
+  rm -f /tmp/ralphbox.tree
   name_loose_commits
   list_refs
   list_stashes
@@ -141,7 +178,7 @@ pack() {
   done
   base=$(commit_or_nothing "$1") || true
   # shellcheck disable=SC2086 # A ref's name has no space or wildcard.
-  if [ -n "$(git rev-list -1 $refs --not $base)" ]; then
+  if [ -n "$(git rev-list --objects -1 $refs --not $base)" ]; then
     git bundle create $BUNDLE $refs --not $base
     echo packed
   fi

@@ -11,7 +11,7 @@ use super::git::{Git, join_fields, quote};
 use super::leaks::{NewSecrets, newest_with_key, tags_hold_key};
 use super::overlay::Overlay;
 use super::scratch::Scratch;
-use super::{Blob, Change, Includes, Repository, Store, aliases, attributes, filters, lfs};
+use super::{Blob, Change, Includes, Repository, Store, aliases, filters, lfs};
 use crate::config::Policy;
 use crate::config::paths::PathSet;
 use crate::guest::archive::{Mode, as_path};
@@ -111,7 +111,7 @@ impl Snapshot<'_> {
             git.changes(&head_tree, &tree)?.into_iter().filter(|change| change.before.is_none());
         let mut filters = BTreeSet::new();
         if self.repository.has_branches() {
-            filters = attributes::named_filters(self.repository, store, &files)?;
+            filters = filters::named_filters(self.repository, store, &files)?;
         }
         let mut left_out: Vec<LeftOut> = left_out
             .into_iter()

@@ -248,7 +248,7 @@ fn files_of_the_store_or_a_journal_that_are_emptied_are_made_up_from_the_volumes
 }
 
 #[test]
-fn a_file_that_is_emptied_in_the_volume_comes_back_from_the_store() {
+fn a_file_that_a_restart_has_emptied_in_the_volume_comes_back_from_the_store() {
     let project = Project::new();
     killed_while_working(&project);
     let volumes = project.on_engine("volume");
@@ -266,11 +266,36 @@ fn a_file_that_is_emptied_in_the_volume_comes_back_from_the_store() {
         "-s0",
         "/workspace/a.txt",
     ]);
+    // The iteration then began before this machine did.
+    let journal = project.run_folder().join("journal.jsonl");
+    project.sh(&format!(r#"sed -i 's/"at":"..../"at":"2000/' {}"#, journal.display()));
     project.ralphbox(&["resume"]).exits(0).says("came back from the run store");
     assert_eq!(
         (project.landed("a.txt"), project.landed("b.txt")),
         ("first".into(), "second".into())
     );
+}
+
+#[test]
+fn a_file_that_the_agent_emptied_before_a_kill_stays_empty() {
+    let project = Project::new();
+    let agent = steps(&[": >a.txt; echo waiting; sleep 100", "DONE"]);
+    project.spawn_agent(&agent, &[]).after("│ waiting").signal("KILL").finish();
+    project.ralphbox(&["resume"]).exits(0);
+    assert_eq!(project.landed("a.txt"), "");
+}
+
+#[test]
+fn a_complete_run_with_a_damaged_store_takes_its_result_back_from_its_branch() {
+    let project = Project::new();
+    project.agent(&format!("echo two >a.txt; {DONE}"), &[]).exits(0);
+    project.sh(&format!(
+        "cd {}/store.git/objects; chmod u+w ??/*; truncate -s0 ??/*",
+        project.run_folder().display()
+    ));
+    project.ralphbox(&["status"]).exits(0).says("complete: ");
+    project.ralphbox(&["apply"]).exits(0);
+    assert_eq!(project.read("a.txt"), "two\n");
 }
 
 #[test]

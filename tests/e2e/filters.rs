@@ -1,6 +1,6 @@
 //! Files under git's filters, with the real git-crypt and git-lfs.
 
-use crate::support::{DONE, Project, steps};
+use crate::support::{DONE, Project, assert_has, steps};
 
 fn with_git_crypt() -> Project {
     let project = Project::new();
@@ -17,7 +17,7 @@ fn a_new_file_lands_encrypted_a_moved_one_is_not_encrypted_twice_and_none_is_dec
     let project = with_git_crypt();
     let agent = steps(&[
         "echo NEW SECRET >secrets/new; mv secrets/old secrets/moved",
-        "git diff --quiet HEAD && echo two >a.txt; DONE",
+        "git diff --quiet HEAD && git reset -q --hard && grep -q -e NEW -e 100000 -r secrets data.bin && echo two >a.txt; DONE",
     ]);
     project
         .agent(&agent, &["--check", "! grep -r 'OLD SECRE[T]' secrets", "--branch", "result"])
@@ -48,14 +48,48 @@ fn in_a_locked_checkout_the_file_is_held_until_it_is_unlocked() {
 }
 
 #[test]
-fn a_filter_that_fails_lets_nothing_land_and_the_agent_cannot_take_one_away() {
+fn a_filter_that_fails_lets_nothing_land() {
     let project = with_git_crypt();
-    let agent = format!("echo '* -filter' >secrets/.gitattributes; {DONE}");
-    project.agent(&agent, &[]).exits(5).says("it takes git's filter `git-crypt` from secrets/old");
-
-    project.git("config filter.git-crypt.clean 'case %f in */new) echo no key >&2; exit 1;; *) git-crypt clean;; esac'");
+    let clean = "case %f in */new) echo no key >&2; exit 1;; *) git-crypt clean;; esac";
+    project.git(&format!("config filter.git-crypt.clean '{clean}'"));
     project.agent(&format!("touch secrets/new; {DONE}"), &[]).exits(5).says("no key");
     assert_eq!(project.branches(), "main");
+}
+
+#[test]
+fn the_agent_can_neither_take_a_filter_away_nor_corrupt_an_encrypted_file() {
+    let project = with_git_crypt();
+    let agent = steps(&[
+        "echo '* text=auto' >.gitattributes",
+        "mkdir secrets/in; echo '* -filter' >secrets/in/.gitattributes; echo NEW SECRET >secrets/in/new",
+        "git mv secrets/old moved",
+        "git show HEAD:.gitattributes >.gitattributes; DONE",
+    ]);
+    project
+        .agent(&agent, &["--branch", "result"])
+        .exits(0)
+        .says("Refused moved: the sandbox has secrets/old only as");
+    assert_eq!(project.passed(), [false, false, false, true]);
+    assert_has(&project.log("1-prompt.md"), "git's filter git-crypt");
+    assert_eq!(project.git("diff --name-only main result"), "secrets/in/new");
+    assert!(!project.git("cat-file --batch-all-objects --batch").contains("SECRET"));
+
+    let append = format!("echo more >>secrets/old; {DONE}");
+    project.agent(&append, &[]).exits(5).says("Refused secrets/old");
+}
+
+#[test]
+fn a_new_rule_cleans_the_files_that_are_there_already() {
+    let project = with_git_crypt();
+    project.git("lfs install --local");
+    let agent = steps(&[
+        "echo key >my.key",
+        "printf '*.key filter=git-crypt\\n*.txt filter=lfs\\n' >>.gitattributes",
+        "touch other; DONE",
+    ]);
+    project.agent(&agent, &["--check", "grep one a.txt", "--branch", "result"]).exits(0);
+    project.git("checkout -q result");
+    assert_eq!(project.sh("cat my.key a.txt; git add --renormalize .; git status -s"), "key\none");
 }
 
 #[test]
@@ -66,7 +100,7 @@ fn lfs_files_land_as_git_lfs_would_store_them_and_checks_see_their_contents() {
     let agent = steps(&[
         "echo rejected >data.bin",
         "seq 100000 >data.bin; echo '*.png filter=lfs' >>.gitattributes; echo picture >new.png; touch empty.bin",
-        "git diff --quiet HEAD && echo two >a.txt; DONE",
+        "git diff --quiet HEAD && git reset -q --hard && grep -q -e NEW -e 100000 -r secrets data.bin && echo two >a.txt; DONE",
     ]);
     let check = "grep -q 100000 data.bin && grep picture new.png";
     project.agent(&agent, &["--check", check, "--branch", "result"]).exits(0);

@@ -8,7 +8,7 @@ const SIDE_BRANCH: &str = "git checkout -qb side; echo new >side.txt; git add .;
 /// Runs the command that the summary gives, and returns the prefix of what it fetched.
 fn fetch(project: &Project) -> String {
     let summary = project.ralphbox(&["status"]).exits(0).stdout;
-    let (_, command) = summary.split_once("to get it: ").expect("a command");
+    let (_, command) = summary.split_once("unfiltered: ").expect("a command");
     project.sh(command.lines().next().unwrap());
     project.run_id()
 }
@@ -43,14 +43,57 @@ fn a_branch_whose_work_is_in_the_files_stays_and_holds_nothing_up() {
     let project = Project::new();
     let agent = steps(&[
         "git checkout -qb work; echo two >a.txt; git commit -qam two",
-        "git rev-parse -q --verify work && echo three >a.txt; git branch start HEAD~",
-        "git rev-parse -q --verify start && echo four >>a.txt; git stash -q; git stash apply -q; DONE",
+        "git rev-parse -q --verify work && echo three >a.txt; git branch start HEAD~; git tag -am v v HEAD~",
+        "git rev-parse -q --verify start && git show v && echo four >>a.txt; git stash -q; git stash apply -q; echo five >>a.txt; DONE",
     ]);
     let ran = project.agent(&agent, &["--max-iterations", "3"]).exits(0).never_says("without the");
     assert_eq!(
         (&ran.json()["iterations"], project.landed("a.txt")),
-        (&3.into(), "three\nfour".into())
+        (&3.into(), "three\nfour\nfive".into())
     );
+}
+
+#[test]
+fn a_branch_counts_as_merged_only_while_the_files_or_a_passing_commit_have_it() {
+    let project = Project::new();
+    let agent = steps(&[
+        "git checkout -qb side; echo new >side.txt; git add .; git commit -qm side; touch broken",
+        "git clean -fdq; DONE",
+    ]);
+    project
+        .agent(&agent, &["--check", "test ! -e broken"])
+        .exits(0)
+        .says("lacks the agent's work in the branch `side`");
+}
+
+#[test]
+fn each_kind_of_change_on_a_branch_is_missed_until_it_is_picked_into_files_that_have_moved_on() {
+    let project = Project::new();
+    project.commit(&[("list", "a\nb\nc\nd\ne\n"), ("old", "old\n")]);
+    let changes = "added:echo f >>list|cut:sed -i /b/d list|gone:rm old|binary:printf '\\0' >data|empty:touch empty";
+    let commit = |(name, change)| {
+        format!("git checkout -qb {name} main; {change}; git add -A; git commit -qm {name}; ")
+    };
+    let branches: String =
+        changes.split('|').filter_map(|one| one.split_once(':')).map(commit).collect();
+    let agent = steps(&[
+        &format!("{branches} git checkout -q main; DONE"),
+        "sed -i s/d/changed/ list; git commit -qam own; for name in added cut gone binary empty; do git cherry-pick $name; done; echo g >>list; DONE",
+    ]);
+    project.agent(&agent, &[]).exits(0).never_says("the result lacks");
+    let prompt = project.log("2-prompt.md");
+    ["added", "cut", "gone", "binary", "empty"]
+        .iter()
+        .for_each(|name| assert_has(&prompt, &format!("`{name}`")));
+    assert_eq!(project.landed("list"), "a\nc\nchanged\ne\nf\ng");
+}
+
+#[test]
+fn the_bundle_of_a_repository_without_commits_can_be_fetched() {
+    let project = Project::without_repository();
+    project.sh("git init -q; echo Work. >PROMPT.md");
+    project.agent(SIDE_BRANCH, &["--max-iterations", "1"]).exits(3);
+    assert_eq!(project.git(&format!("show {}/heads/side:side.txt", fetch(&project))), "new");
 }
 
 #[test]
@@ -102,11 +145,11 @@ fn branches_too_large_to_save_are_told_to_the_agent_and_the_user() {
 #[test]
 fn ignored_source_is_told_to_the_agent_and_the_user_and_build_output_is_not() {
     let project = Project::new();
-    project.commit(&[(".gitignore", "lib/\ndist/\nmade.py\n"), ("src/main.ts", "")]);
-    let write = "mkdir -p src/lib dist; touch src/lib/util.ts dist/main.js; DONE";
+    project.commit(&[(".gitignore", "lib/\ndist/\nmade*\n*_pb2.py\n"), ("src/main.ts", "")]);
+    let write = "mkdir -p src/lib dist; touch src/lib/util.ts dist/main.js src/a_pb2.py; DONE";
     let ran = project.agent(&steps(&[write]), &["--setup", "touch made.py"]).exits(0);
     assert_eq!(ran.json()["iterations"], 2);
-    ran.says("the result lacks the agent's ignored src/lib/util.ts\n");
+    ran.says("the result lacks the agent's work in the ignored src/lib/util.ts\n");
     assert_has(&project.log("2-prompt.md"), "add them to git: src/lib/util.ts. ");
 
     let mend = format!("sed -i s,^lib,/lib, .gitignore; {DONE}");

@@ -132,7 +132,13 @@ impl Guards {
     }
 
     /// Adds to a review what went wrong as the work was put through git's filters.
-    pub fn guard_filters(&self, tip: &Oid, cleaned: &Cleaned, review: &mut Review) -> Result<()> {
+    pub fn guard_filters(
+        &self,
+        tip: &Oid,
+        work: &Oid,
+        cleaned: &Cleaned,
+        review: &mut Review,
+    ) -> Result<()> {
         for (name, fault) in &cleaned.faults {
             let path = name.to_str_lossy();
             match fault {
@@ -148,14 +154,14 @@ impl Guards {
                 FilterFault::NotCleaned(reason) => {
                     review.refuse(Guard::Filter, &path, reason.clone())
                 }
-                FilterFault::Removes { filter, path: file } => {
-                    let reason = format!("it takes git's filter `{filter}` from {file}");
+                FilterFault::Forbidden(reason) => {
+                    let reason = reason.clone();
                     if self.is_unprotected(&path) {
                         review.flag(Guard::Protected, &path, reason);
                         continue;
                     }
                     review.refuse(Guard::Protected, &path, reason);
-                    let changes = self.store.changes(tip, &cleaned.commit)?;
+                    let changes = self.store.changes(tip, work)?;
                     review
                         .put_back
                         .extend(changes.into_iter().filter(|change| change.path == *name));

@@ -1,4 +1,4 @@
-//! Writes git's index, in version 2 of its format.
+//! Writes git's index, in version 3 of its format.
 //!
 //! Git would read every file to do the same, and only starting it takes as long as the rest of a
 //! hand-over. The controller already knows each file's object id.
@@ -13,12 +13,14 @@ use super::files::remove_any;
 use crate::guest::archive::as_path;
 use crate::guest::protocol::{INDEX_COPY, IndexEntry};
 
-const SIGNATURE: &[u8] = b"DIRC\0\0\0\x02";
+const SIGNATURE: &[u8] = b"DIRC\0\0\0\x03";
 const HEADER_BYTES: usize = 12;
 /// Ten numbers from `stat` come before an entry's object id.
 const STAT_BYTES: usize = 40;
 const LONG_NAME: usize = 0xfff;
-const ASSUME_UNCHANGED: u16 = 0x8000;
+/// Two more bytes of flags follow.
+const EXTENDED: u16 = 0x4000;
+const SKIP_WORKTREE: u16 = 0x4000;
 
 pub fn update(workspace: &Path, mut changes: Vec<IndexEntry>, id_bytes: usize) -> io::Result<()> {
     let (copy, index) = (workspace.join(INDEX_COPY), workspace.join(".git/index"));
@@ -54,7 +56,9 @@ pub fn update(workspace: &Path, mut changes: Vec<IndexEntry>, id_bytes: usize) -
 
 /// An entry's path, and all of its bytes.
 fn next_entry<'a>(rest: &mut &'a [u8], id_bytes: usize) -> Option<(&'a [u8], &'a [u8])> {
-    let name_at = STAT_BYTES + id_bytes + 2;
+    let flags_at = STAT_BYTES + id_bytes;
+    let flags = u16::from_be_bytes(*rest.get(flags_at..)?.first_chunk()?);
+    let name_at = flags_at + if flags & EXTENDED == 0 { 2 } else { 4 };
     let name = std::ffi::CStr::from_bytes_until_nul(rest.get(name_at..)?).ok()?.to_bytes();
     Some((name, rest.split_off(..padded(name_at + name.len()))?))
 }
@@ -87,9 +91,14 @@ fn encode(workspace: &Path, entry: &IndexEntry, to: &mut Vec<u8>) -> bool {
     numbers[6] = *mode;
     let start = to.len();
     to.extend(numbers.iter().flat_map(|number| number.to_be_bytes()));
-    let flags = entry.path.len().min(LONG_NAME) as u16
-        | if entry.is_assumed_unchanged { ASSUME_UNCHANGED } else { 0 };
-    to.extend([id, &flags.to_be_bytes()[..], &entry.path].concat());
+    to.extend(id.iter());
+    let flags = entry.path.len().min(LONG_NAME) as u16;
+    if entry.skips_worktree {
+        to.extend([flags | EXTENDED, SKIP_WORKTREE].map(u16::to_be_bytes).concat());
+    } else {
+        to.extend(flags.to_be_bytes());
+    }
+    to.extend(entry.path.iter());
     to.resize(start + padded(to.len() - start), 0);
     true
 }

@@ -51,17 +51,21 @@ impl<'a> Scope<'a> {
 
     /// An ignored folder hides all below it, and otherwise the nearest rule decides.
     pub fn ignores(&self, path: &Path, is_folder: bool) -> bool {
-        self.is_ignored()
-            || std::iter::successors(Some(self), |scope| scope.parent)
-                .map(|scope| {
-                    scope
-                        .rules
-                        .get_or_init(|| scope.read())
-                        .matched(path.strip_prefix(&scope.path).unwrap_or(path), is_folder)
-                })
-                .chain([self.excludes.matched(path, is_folder)])
-                .find(|verdict| !verdict.is_none())
-                .is_some_and(|verdict| verdict.is_ignore())
+        self.is_ignored() || self.ignoring_rule(path, is_folder).is_some()
+    }
+
+    /// The rule that ignores this path itself, as it is written.
+    pub fn ignoring_rule(&self, path: &Path, is_folder: bool) -> Option<&str> {
+        let verdict = std::iter::successors(Some(self), |scope| scope.parent)
+            .map(|scope| {
+                scope
+                    .rules
+                    .get_or_init(|| scope.read())
+                    .matched(path.strip_prefix(&scope.path).unwrap_or(path), is_folder)
+            })
+            .chain([self.excludes.matched(path, is_folder)])
+            .find(|verdict| !verdict.is_none())?;
+        verdict.inner().filter(|_| verdict.is_ignore()).map(|glob| glob.original())
     }
 
     fn read(&self) -> Gitignore {

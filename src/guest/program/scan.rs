@@ -247,7 +247,9 @@ impl Scan<'_> {
             return self.report_new(findings, &path, found);
         }
         findings.has_ignored = true;
-        if matches!(found, Found::File { .. }) && sources::is_source(&path) {
+        if matches!(found, Found::File { .. })
+            && sources::is_caught_by_accident(&path, scope.ignoring_rule(&path, false))
+        {
             self.report_ignored_source(findings, &path);
         }
     }

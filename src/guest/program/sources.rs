@@ -3,14 +3,21 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const EXTENSIONS: &str = "c cc clj cpp cs css dart erl ex exs go h hpp hs java jl js jsx cjs kt lua \
-    m mjs ml php pl proto py pyi pyx r rb rs scala scss sh sql svelte swift tf ts tsx vue zig";
-/// An ignored folder with more entries than this was made by a program.
-const MAX_ENTRIES: usize = 100;
+use crate::guest::protocol::source_kind;
 
-pub fn is_source(path: &Path) -> bool {
-    let extension = path.extension().unwrap_or_default();
-    !is_a_tools(path) && EXTENSIONS.split_whitespace().any(|known| extension == known)
+/// An ignored folder with more entries than this was made by a program.
+const MAX_ENTRIES: usize = 500;
+
+/// Whether a rule may have caught this file without meaning to, as `*.js` or `*secret*` may, and
+/// `_version.py` or `*_pb2.py` does not.
+pub fn is_caught_by_accident(path: &Path, rule: Option<&str>) -> bool {
+    let ending = format!(".{}", path.extension().unwrap_or_default().display());
+    let start = rule.and_then(|rule| rule.rsplit('/').next()?.strip_suffix(&ending));
+    is_source(path) && start.is_none_or(|start| start == "*")
+}
+
+fn is_source(path: &Path) -> bool {
+    !is_a_tools(path) && source_kind(path).is_some()
 }
 
 /// The source files below an ignored folder.
@@ -39,5 +46,6 @@ pub fn below(workspace: &Path, folder: &Path) -> Vec<PathBuf> {
 /// Whether only a tool would give a file or folder this name.
 fn is_a_tools(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    name.starts_with(b".") || name == b"__pycache__" || name == b"node_modules"
+    name.starts_with(b".")
+        || matches!(name, b"__pycache__" | b"_build" | b"node_modules" | b"CMakeFiles")
 }

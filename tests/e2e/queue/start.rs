@@ -74,7 +74,7 @@ fn jobs_are_cut_to_what_the_engines_memory_holds() {
 }
 
 #[test]
-fn a_workflow_that_skip_ci_does_not_stop_is_named() {
+fn a_workflow_that_skip_ci_does_not_stop_must_skip_the_queues_branches() {
     let team = Team::new();
     let workflow = |on| format!("on: {on}\njobs: {{a: {{steps: [uses: actions/checkout@v4]}}}}\n");
     team.project.commit(&[
@@ -82,6 +82,15 @@ fn a_workflow_that_skip_ci_does_not_stop_is_named() {
         (".github/workflows/review.yaml", &workflow("pull_request_review")),
     ]);
     team.project.git("push -q origin main");
-    let ran = team.once("clickup", &[]).exits(0).never_says("test.yml");
-    ran.says("warning: on `pull_request_review`, .github/workflows/review.yaml checks out");
+    let ran = team.once("clickup", &[]).never_says("test.yml");
+    let ran =
+        ran.refuses(2, "on `pull_request_review`, .github/workflows/review.yaml would check out");
+
+    let condition = ran.stderr.split('`').nth_back(1).unwrap();
+    let guarded = format!(
+        "on: pull_request_review\njobs:\n  a:\n    {condition}\n    steps: [uses: actions/checkout@v4]\n"
+    );
+    team.project.commit(&[(".github/workflows/review.yaml", &guarded)]);
+    team.project.git("push -q origin main");
+    team.once("clickup", &[]).exits(0);
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use bstr::{BString, ByteSlice};
+use bstr::{BStr, BString, ByteSlice};
 use regex::bytes::Regex;
 use tempfile::TempDir;
 
-use super::git::{Git, fields, join_fields};
-use super::{Change, Repository, Store};
 use crate::journal::Oid;
+use crate::workspace::git::{Git, fields, join_fields};
+use crate::workspace::{Change, Repository, Store};
 
 pub struct Attributes {
     pub commit: Oid,
@@ -76,8 +76,6 @@ pub fn named_filters(
     store: &Store,
     files: &[Change],
 ) -> Result<BTreeSet<String>> {
-    static FILTER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?m-u)^[^#\n]*\sfilter=(\S+)").expect("valid"));
     let mut text = repository.own_attributes()?;
     let blobs =
         files.iter().filter(|file| is_attributes(file)).filter_map(|file| file.after.as_ref());
@@ -88,5 +86,16 @@ pub fn named_filters(
             Ok(content.read_to_end(&mut text).map(drop)?)
         })?;
     }
-    Ok(FILTER.captures_iter(&text).map(|found| found[1].to_str_lossy().into_owned()).collect())
+    Ok(filter_rules(&text).map(|(_, filter)| filter.to_string()).collect())
+}
+
+/// The pattern and the filter of each line that names one.
+pub fn filter_rules(text: &[u8]) -> impl Iterator<Item = (&BStr, &BStr)> {
+    static RULE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m-u)^[ \t]*([^#\s]\S*)[^\n]*?[ \t]filter=(\S+)").expect("valid")
+    });
+    RULE.captures_iter(text).map(|found| {
+        let (_, [pattern, filter]) = found.extract();
+        (pattern.as_bstr(), filter.as_bstr())
+    })
 }
