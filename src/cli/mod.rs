@@ -23,6 +23,8 @@ mod selection;
 mod shell;
 mod status;
 mod stop;
+#[cfg(test)]
+mod tests;
 mod trust;
 mod verify;
 mod watch;
@@ -195,15 +197,5 @@ fn start_logging() {
             .with(log)
             .with(Targets::new().with_target("ralphbox", level))
             .init();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_command_is_well_formed() {
-        Cli::command().debug_assert();
     }
 }

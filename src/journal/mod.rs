@@ -14,6 +14,10 @@ mod side_work;
 mod start;
 mod state;
 mod sync;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 mod tip;
 mod verdict;
 mod writer;

@@ -36,6 +36,8 @@ mod sources;
 mod stage;
 mod sweep;
 mod task;
+#[cfg(test)]
+mod tests;
 mod turn;
 mod untrusted;
 mod validate;

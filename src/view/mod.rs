@@ -11,6 +11,8 @@ mod report;
 mod stdout;
 mod summary;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod watch;
 
