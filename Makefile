@@ -13,7 +13,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 
-# Kills the controller at every journal boundary and at 200 random moments. `make test` runs a few.
+# Kills the controller at every journal boundary and at 200 random moments, with and without a setup.
+# `make test` runs a few.
 crash-test: test-images
 	CRASH_TEST=full cargo test --locked --test e2e crash:: -- --nocapture
 

@@ -4,7 +4,7 @@ use super::selection::project_top;
 use crate::config::units::Size;
 use crate::gate::{CachedSetup, Unwanted};
 use crate::journal::event::Outcome;
-use crate::journal::{Reader, RunFolder};
+use crate::journal::{Place, Reader, RunFolder};
 use crate::run::sweep;
 use crate::sandbox::docker::Docker;
 use crate::sandbox::engine::Object;
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
-    let top = project_top()?;
+    let top = Place::of(&project_top()?);
     let is_named = !args.runs.is_empty();
     let mut folders = if is_named {
         args.runs.iter().map(|name| RunFolder::named(name)).collect()
@@ -86,7 +86,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
             } else if args.all {
                 Unwanted::All
             } else {
-                Unwanted::Of(&top)
+                Unwanted::Of(&top.path)
             };
             let setups = CachedSetup::prune(&docker, unwanted).await?;
             lines.extend(

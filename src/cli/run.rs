@@ -8,7 +8,7 @@ use super::attendance::Presence;
 use super::selection::{Every, Flags};
 use crate::config::layers::as_map;
 use crate::journal::event::{Outcome, Summary, Tokens};
-use crate::journal::{Reader, RunFolder, RunState};
+use crate::journal::{Place, Reader, RunFolder, RunState};
 use crate::problem::Problem;
 use crate::run::{Draft, Finished, Launcher, Plan};
 use crate::text::secrets::digest;
@@ -170,9 +170,9 @@ fn never_began(outcome: Outcome, reason: String, json: bool) -> Result<ExitCode>
 
 fn mention_unfinished_run(plan: &Plan, terminal: &Terminal) -> Result<()> {
     let task = digest(plan.task.text.as_bytes());
+    let here = Place::of(&plan.repository.top);
     let is_same = |folder: &RunFolder| {
-        Reader::heading(folder)
-            .is_ok_and(|run| run.task.digest == task && run.belongs_to(&plan.repository.top))
+        Reader::heading(folder).is_ok_and(|run| run.task.digest == task && run.belongs_to(&here))
     };
     let latest = RunFolder::all()?.into_iter().take(100).find(is_same);
     let summary = latest.as_ref().and_then(|folder| Reader::summary(folder).ok());

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::journal::event::Summary;
-use crate::journal::{Reader, RunFolder};
+use crate::journal::{Place, Reader, RunFolder};
 use crate::run::recover;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Repository;
@@ -32,10 +32,11 @@ struct Row {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let here = Repository::containing(&std::env::current_dir()?).ok().filter(|_| !args.all);
+    let here = here.map(|repository| Place::of(&repository.top));
     let mut rows = Vec::new();
     for folder in RunFolder::all()? {
         let Ok(run) = Reader::heading(&folder) else { continue };
-        if here.as_ref().is_none_or(|here| run.belongs_to(&here.top)) {
+        if here.as_ref().is_none_or(|here| run.belongs_to(here)) {
             let summary = Reader::summary(&folder);
             match summary.or_else(|_| recover(&folder).and_then(|()| Reader::summary(&folder))) {
                 Ok(summary) => rows.push(Row {

@@ -36,27 +36,54 @@ impl CheckoutId {
         Some(Self { inode: data.ino(), created: data.created().ok(), initialised: None })
     }
 
-    /// Where the checkout is, if it is at its `known` place or at one of the `others`.
+    /// Where the checkout is, if it is at its `known` path or at one of the `others`.
     pub fn find<'a>(
         &self,
         known: &'a Path,
         others: impl IntoIterator<Item = &'a Path>,
     ) -> Option<PathBuf> {
-        let places = [known].into_iter().chain(others);
-        // A plain folder may have become a repository since.
-        let ids = |place: &'a Path| {
-            [Self::of(place), Self::of_folder(place)].map(|id| Some((place, id?)))
-        };
-        let found: Vec<(&Path, Self)> = places.flat_map(ids).flatten().collect();
-        let is_same = |(_, other): &&(&Path, Self)| {
-            self.created.is_some() && (self.inode, self.created) == (other.inode, other.created)
-        };
-        let is_like = |(place, other): &&(&Path, Self)| match self.initialised {
+        let mut places = Vec::new();
+        for place in [known].into_iter().chain(others).map(Place::of) {
+            if self.is_same_as(&place) {
+                return Some(place.path);
+            }
+            places.push(place);
+        }
+        places.into_iter().find(|place| self.is_like(place, known)).map(|place| place.path)
+    }
+
+    /// Whether `find` would choose this place. That seldom takes a look at the disk.
+    pub fn is_at(&self, place: &Place, known: &Path) -> bool {
+        self.is_same_as(place)
+            || self.is_like(place, known) && (place.path == known || self.find(known, []).is_none())
+    }
+
+    fn is_same_as(&self, place: &Place) -> bool {
+        let is_same = |other: &Self| (self.inode, self.created) == (other.inode, other.created);
+        self.created.is_some() && place.ids.iter().any(is_same)
+    }
+
+    /// Whether the place has a copy of it, or may have itself on a file system that tells less.
+    fn is_like(&self, place: &Place, known: &Path) -> bool {
+        place.ids.iter().any(|other| match self.initialised {
             Some(_) => self.initialised == other.initialised,
             // A new folder anywhere may be given the number of a deleted one.
-            None => *place == known && self.inode == other.inode,
-        };
-        found.iter().find(is_same).or(found.iter().find(is_like)).map(|(place, _)| place.into())
+            None => place.path == known && self.inode == other.inode,
+        })
+    }
+}
+
+/// A folder, with what it has now.
+pub struct Place {
+    pub path: PathBuf,
+    /// As a repository, and as the plain folder that it may have been.
+    ids: Vec<CheckoutId>,
+}
+
+impl Place {
+    pub fn of(path: &Path) -> Self {
+        let ids = CheckoutId::of(path).into_iter().chain(CheckoutId::of_folder(path));
+        Self { path: path.to_owned(), ids: ids.collect() }
     }
 }
 
@@ -75,8 +102,11 @@ mod tests {
         sh("git init -q first; touch -t 202001010000 first/.git/description; cp -pR first copy");
         let id = CheckoutId::of(&first).unwrap();
         assert_eq!(id.find(&first, [&*copy]), Some(first.clone()));
+        assert!(!id.is_at(&Place::of(&copy), &first));
         sh("mv first moved; git init -q first");
         assert_eq!(id.find(&first, []), None);
+        let places = [&first, &moved, &copy].map(|path| id.is_at(&Place::of(path), &first));
+        assert_eq!(places, [false, true, true]);
         assert_eq!(id.find(&first, [&*moved]), Some(moved));
         assert_eq!(id.find(&first, [&*copy]), Some(copy));
     }

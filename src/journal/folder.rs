@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::Reader;
+use super::{Place, Reader};
 use crate::config::dirs;
 use crate::problem::Problem;
 use crate::text;
@@ -118,6 +118,7 @@ impl RunFolder {
 
     /// The runs that started from one of these folders, newest first.
     pub fn of_repository(tops: &[PathBuf]) -> Result<impl Iterator<Item = Self>> {
+        let tops: Vec<Place> = tops.iter().map(|top| Place::of(top)).collect();
         let is_ours = move |folder: &Self| {
             Reader::heading(folder).is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
         };

@@ -15,14 +15,14 @@ mod start;
 mod state;
 mod sync;
 #[cfg(test)]
-pub mod testing;
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod tip;
 mod verdict;
 mod writer;
 
-pub use checkout::CheckoutId;
+pub use checkout::{CheckoutId, Place};
 pub use clock::Clock;
 pub use event::{Event, Oid, Record};
 pub use folder::{RunFolder, RunId, RunLock};

@@ -1,14 +1,14 @@
 //! Reads a journal, finished or still growing.
 
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use serde::Deserialize;
 
 use super::event::{Ending, Event, FORMAT_VERSION, Record, Summary, Task};
-use super::{CheckoutId, LineReader, RunFolder, RunState};
+use super::{CheckoutId, LineReader, Place, RunFolder, RunState};
 use crate::problem::Problem;
 
 /// Enough for the last line of a finished run.
@@ -30,12 +30,12 @@ pub struct Heading {
 
 impl Heading {
     /// Whether it is among the runs of this repository or plain folder.
-    pub fn belongs_to(&self, top: &Path) -> bool {
+    pub fn belongs_to(&self, top: &Place) -> bool {
         let is_its_own = match self.checkout {
-            Some(id) => id.find(&self.repository, [top]).is_some_and(|found| found == top),
-            None => self.repository == top,
+            Some(id) => id.is_at(top, &self.repository),
+            None => self.repository == top.path,
         };
-        is_its_own || self.started_in.as_deref() == Some(top)
+        is_its_own || self.started_in.as_ref() == Some(&top.path)
     }
 }
 

@@ -96,7 +96,11 @@ impl Journal {
         match record.event {
             Event::Ended(_) => file.sync()?,
             // Frequent, and no work depends on them.
-            Event::Activity { .. } | Event::Connection { .. } | Event::Tick => {}
+            Event::Activity { .. }
+            | Event::Connection { .. }
+            | Event::ModelRequested { .. }
+            | Event::ModelReplied { .. }
+            | Event::Tick => {}
             _ => self.syncer.iter().for_each(Syncer::soon),
         }
         Ok(())

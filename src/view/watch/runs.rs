@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::pager::Pager;
 use crate::journal::event::{Outcome, Stop};
-use crate::journal::{Event, Oid, Reader, Record, RunFolder, RunState};
+use crate::journal::{Event, Oid, Place, Reader, Record, RunFolder, RunState};
 use crate::view::timeline::Timeline;
 use crate::view::{Line, Tone, describe};
 use crate::workspace::{FileStat, Store};
@@ -25,6 +25,7 @@ impl Scope {
     /// Those that are live or wrote to their journals since then, newest first.
     pub fn active(&self, since: SystemTime) -> Result<Vec<RunFolder>> {
         let Self::Repository(tops) = self else { return Ok(Vec::new()) };
+        let tops: Vec<Place> = tops.iter().map(|top| Place::of(top)).collect();
         let mut folders = RunFolder::all()?;
         folders.retain(|folder| {
             let written = folder.journal().metadata().and_then(|file| file.modified());
