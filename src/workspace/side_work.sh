@@ -15,7 +15,7 @@ write_tree() (
   cd "$2" && { git add --all --ignore-errors || [ $? = 1 ]; } && git write-tree
 )
 
-# Prints the lines that one tree adds to another, but for those with no letter or digit, each
+# Prints the lines that one tree adds to another, but for those of only brackets and punctuation, each
 # after the name of its file. A file without such lines counts as one.
 added_lines() {
   git diff-tree -r -U0 --full-index --no-renames "$1" "$2" | awk '
@@ -27,9 +27,11 @@ added_lines() {
     END { finish() }'
 }
 
+# Also fails if the image has no awk or grep, so that the item is reported.
 have_no_line_in_common() {
-  added_lines "$1" "$2" >/tmp/ralphbox.lines
-  ! added_lines "$3" "$4" | grep -qFxf /tmp/ralphbox.lines
+  added_lines "$1" "$2" >/tmp/ralphbox.lines || return
+  added_lines "$3" "$4" | grep -qFxf /tmp/ralphbox.lines
+  [ $? = 1 ]
 }
 
 # Whether the workspace has the change from one commit to another: it has kept each line that was
@@ -130,7 +132,9 @@ is_merged_worktree() {
 
 list_worktrees() {
   for admin in .git/worktrees/*; do
-    folder=$(cd "$admin" && realpath -m "$(dirname "$(cat gitdir)")") || continue
+    read -r link <"$admin/gitdir" || continue
+    # The path may be relative.
+    folder=$(cd "$admin" && cd "${link%/.git}" && pwd) || folder=${link%/.git}
     if [ -e "$folder/.git" ]; then
       id=$(commit_worktree "$admin" "$folder") || return
     else
