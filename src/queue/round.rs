@@ -13,8 +13,8 @@ use super::marker::{Marker, Read};
 use super::runner::Order;
 use super::task::{Comment, Proposal, Status, Task};
 use super::wording::{self, PROPOSALS_FILE, Stamp};
-use crate::config::Settings;
 use crate::config::until::Until;
+use crate::config::{Policy, Settings};
 use crate::journal::event::{Outcome, Stop};
 use crate::journal::purpose::Check;
 use crate::journal::{Oid, RunFolder, RunState};
@@ -39,6 +39,7 @@ pub struct Round<'a> {
     pub stamp: Stamp,
     /// As a run from the base branch has them.
     pub settings: Settings,
+    pub policy: Policy,
 }
 
 /// Why a round stops short of a delivery.
@@ -122,6 +123,7 @@ impl Queue {
             had_open_pull: matches!(facts.standing, Standing::Open { .. }),
             stamp,
             settings: plan.stack.settings,
+            policy: plan.policy,
         })
     }
 }
@@ -230,7 +232,7 @@ impl Round<'_> {
         // Another policy may have let through what today's would refuse.
         let is_fit = state.commits > 0
             && state.may_land()
-            && state.start.settings.policy == self.settings.policy
+            && json!(state.start.policy) == json!(self.policy)
             && self.queue.repository.has_commit(&run.from)?;
         is_fit.then(|| Ok((run.from, self.fetch_tip(&folder, state)?))).transpose()
     }

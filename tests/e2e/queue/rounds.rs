@@ -163,3 +163,18 @@ fn lfs_contents_are_pushed_with_their_pointers() {
     assert_has(&team.remote(&format!("show {branch}:new.bin")), "oid sha256:");
     assert_eq!(team.project.sh("cat ../team/app.git/lfs/objects/*/*/*"), "contents");
 }
+
+#[test]
+fn an_unfinished_runs_work_is_not_taken_over_once_its_policy_file_has_changed() {
+    let team = Team::new();
+    let policy = team.project.write("../policy.toml", "extends = 'standard'\n");
+    let flags = ["--policy", policy.to_str().unwrap()];
+    team.task("t", "touch guarded; echo '<blocked>Where is the key?</blocked>'; exit");
+    team.once("clickup", &flags).exits(0);
+    team.project.write("../policy.toml", "extends = 'standard'\n[guards]\nprotect = ['guarded']\n");
+    team.push("main", "echo here >answer");
+    team.clickup.with(|list| list.comment("t", "RUN touch work"));
+    team.move_to("t", "to do");
+    team.once("clickup", &flags).exits(0);
+    assert_eq!(team.remote("diff --name-only main clickup/CU-t-do-t"), "work");
+}
