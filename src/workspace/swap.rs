@@ -6,17 +6,58 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use bstr::BString;
 use rustix::fs::Access;
+use serde::{Deserialize, Serialize};
 
+use crate::atomic_file;
+use crate::guest::archive::as_path;
 use crate::problem::Problem;
 
 pub const FOLDER: &str = ".ralphbox-apply";
 /// A stage's `.gitignore`, which also shows that it is ralphbox's own.
 const MARKER: &str = "# Made by `ralphbox apply`, which removes it\n*\n";
+
+/// The file of a stage that holds its `Record`.
+const RECORD: &str = "record";
+
+/// What a stage is about to bring into the checkout, so that a later process can take it out again.
+/// Paths are relative to the top.
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    files: Vec<(BString, FileVersion)>,
+    /// The folders that the files need, and that the checkout lacks.
+    folders: BTreeSet<BString>,
+}
+
+impl Record {
+    fn stays_below_top(&self) -> bool {
+        let paths = self.files.iter().map(|(path, _)| path).chain(&self.folders);
+        let mut parts = paths.flat_map(|path| as_path(path).components());
+        parts.all(|part| matches!(part, Component::Normal(_)))
+    }
+}
+
+/// Stays the same when a file is renamed, and changes when it is edited or replaced.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct FileVersion {
+    inode: u64,
+    size: u64,
+    modified: SystemTime,
+}
+
+impl FileVersion {
+    fn of(file: &Path) -> io::Result<Self> {
+        let data = fs_err::symlink_metadata(file)?;
+        Ok(Self { inode: data.ino(), size: data.len(), modified: data.modified()? })
+    }
+}
 
 /// Removes its stages when it is dropped, unless they hold the only copy of a file.
 pub struct Swap {
@@ -115,6 +156,7 @@ impl Swap {
                 fs_err::File::open(new)?.sync_all()?;
             }
         }
+        self.write_records(written)?;
         for path in removed {
             self.set_aside(path, "removed")?;
         }
@@ -129,6 +171,23 @@ impl Swap {
             let new = self.stage_of(path).join("new").join(path);
             inherit_group(&new, &target);
             self.rename(new, target)?;
+        }
+        Ok(())
+    }
+
+    fn write_records(&self, written: &[&Path]) -> io::Result<()> {
+        let bytes_of = |path: &Path| BString::from(path.as_os_str().as_bytes());
+        let mut records: BTreeMap<&Path, Record> = BTreeMap::new();
+        for path in written {
+            let stage = self.stage_of(path);
+            let record = records.entry(stage).or_default();
+            record.files.push((bytes_of(path), FileVersion::of(&stage.join("new").join(path))?));
+            let missing = path.ancestors().skip(1).take_while(|it| !self.top.join(it).is_dir());
+            record.folders.extend(missing.map(bytes_of));
+        }
+        for (stage, record) in records {
+            let bytes = postcard::to_stdvec(&record).map_err(io::Error::other)?;
+            atomic_file::write(&stage.join(RECORD), bytes)?;
         }
         Ok(())
     }
@@ -222,7 +281,13 @@ fn is_stage(top: &Path, stage: &Path) -> bool {
 
 /// The marker goes last, so that what a kill leaves is still known as a stage.
 fn remove_stage(stage: &Path) -> io::Result<()> {
-    contents_of(stage)?.iter().try_for_each(fs_err::remove_dir_all)?;
+    for path in contents_of(stage)? {
+        if path.is_dir() {
+            fs_err::remove_dir_all(path)?;
+        } else {
+            fs_err::remove_file(path)?;
+        }
+    }
     fs_err::remove_dir_all(stage)
 }
 
@@ -232,8 +297,8 @@ fn contents_of(stage: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(entries.filter(|path| !path.ends_with(".gitignore")).collect())
 }
 
-/// While new files are still waiting, one that was set aside may hold edits that are in no other
-/// file of the checkout. So each is put back, unless its new version has arrived.
+/// Undoes the work of a process that was killed before all of its new files were in the checkout.
+/// A new file that the user has edited since stays.
 fn recover(top: &Path, stages: &[PathBuf]) -> Result<()> {
     let all = |kind: &'static str| {
         stages.iter().flat_map(move |stage| {
@@ -241,10 +306,11 @@ fn recover(top: &Path, stages: &[PathBuf]) -> Result<()> {
             files_below(&folder).into_iter().map(move |path| (folder.join(&path), path))
         })
     };
-    let waiting: BTreeSet<PathBuf> = all("new").map(|(_, path)| path).collect();
-    if waiting.is_empty() {
+    if all("new").next().is_none() {
         return Ok(());
     }
+    take_back_new_files(top, stages)?;
+    let waiting: BTreeSet<PathBuf> = all("new").map(|(_, path)| path).collect();
     let replaced = all("old").filter(|(_, path)| waiting.contains(path));
     for (saved, path) in replaced.chain(all("removed")) {
         let place = top.join(&path);
@@ -263,6 +329,30 @@ fn recover(top: &Path, stages: &[PathBuf]) -> Result<()> {
                 format!("take what you need from {FOLDER}, and remove it")
             )
         );
+    }
+    Ok(())
+}
+
+/// Moves each new file that has reached the checkout back to its stage, and removes the folders
+/// that were made for them.
+fn take_back_new_files(top: &Path, stages: &[PathBuf]) -> Result<()> {
+    let mut folders = BTreeSet::new();
+    for stage in stages {
+        // No file is moved before its stage has a record.
+        let Ok(bytes) = std::fs::read(stage.join(RECORD)) else { continue };
+        let record: Record = postcard::from_bytes(&bytes)?;
+        ensure!(record.stays_below_top(), "{} is damaged", stage.display());
+        for (path, version) in &record.files {
+            let file = top.join(as_path(path));
+            if FileVersion::of(&file).is_ok_and(|now| now == *version) {
+                fs_err::rename(file, stage.join("new").join(as_path(path)))?;
+            }
+        }
+        folders.extend(record.folders);
+    }
+    for folder in folders.iter().rev() {
+        // One that is not empty holds the user's files by now.
+        let _ = std::fs::remove_dir(top.join(as_path(folder)));
     }
     Ok(())
 }
@@ -331,6 +421,52 @@ mod tests {
         drop(Swap::begin(top.path(), []).unwrap());
         write(expected.path(), &["edited", "a/renamed"], "mine");
         assert_eq!(contents(top.path()), contents(expected.path()));
+    }
+
+    /// Leaves the checkout as a process does that is killed after this many renames.
+    fn killed_after(renames: usize, top: &Path) -> bool {
+        let mut swap = Swap::begin(top, []).unwrap();
+        for path in REMOVED.iter().chain(&WRITTEN) {
+            swap.prepare(Path::new(path)).unwrap();
+        }
+        write(&top.join(FOLDER).join("new"), &WRITTEN, "new");
+        swap.rename_all(&REMOVED.map(Path::new), &WRITTEN.map(Path::new)).unwrap();
+        if renames >= swap.done.len() {
+            return false;
+        }
+        for (from, to) in swap.done.drain(renames..).rev() {
+            // Only a folder that was made for a later file can be in the way.
+            let _ = std::fs::remove_dir(&from);
+            std::fs::rename(to, from).unwrap();
+        }
+        swap.stages.clear();
+        true
+    }
+
+    #[test]
+    fn a_kill_after_any_rename_is_undone_by_the_next_process() {
+        for renames in 0.. {
+            let top = tempfile::tempdir().unwrap();
+            write(top.path(), &BEFORE, "old");
+            let before = contents(top.path());
+            if !killed_after(renames, top.path()) {
+                assert!(renames > WRITTEN.len());
+                return;
+            }
+            drop(Swap::begin(top.path(), []).unwrap());
+            assert_eq!(contents(top.path()), before, "after {renames} renames");
+        }
+    }
+
+    #[test]
+    fn a_new_file_that_the_user_has_edited_since_the_kill_stays() {
+        let top = tempfile::tempdir().unwrap();
+        write(top.path(), &BEFORE, "old");
+        assert!(killed_after(REMOVED.len() + 2, top.path()));
+        assert_eq!(std::fs::read_to_string(top.path().join("edited")).unwrap(), "new");
+        write(top.path(), &["edited"], "new, and mine");
+        drop(Swap::begin(top.path(), []).unwrap());
+        assert_eq!(std::fs::read_to_string(top.path().join("edited")).unwrap(), "new, and mine");
     }
 
     #[test]
