@@ -16,6 +16,9 @@ pub struct SideWork {
     /// Whether the last attempt to save them failed, so that these are an earlier iteration's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_outdated: bool,
+    /// The folders of worktrees whose latest edits ended with the agent's container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_worktrees: Vec<String>,
 }
 
 impl SideWork {
@@ -26,6 +29,14 @@ impl SideWork {
     /// The bundle, if the user may want anything from it.
     pub fn unmerged_bundle(&self) -> Option<&Oid> {
         self.unmerged().next().and(self.bundle.as_ref())
+    }
+
+    /// `lost_worktrees` as a list for a message, if there are any.
+    pub fn list_lost_worktrees(&self) -> Option<String> {
+        if self.lost_worktrees.is_empty() {
+            return None;
+        }
+        Some(text::defuse_line(&text::list(&self.lost_worktrees, 20)))
     }
 
     /// The items with changes that the workspace's files lack.

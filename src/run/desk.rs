@@ -31,6 +31,14 @@ pub enum Volumes {
     Surviving(Warm),
 }
 
+/// Where the agent's work is collected.
+#[derive(PartialEq)]
+enum Container {
+    /// The one in which the agent ran.
+    Agents,
+    New,
+}
+
 impl Desk {
     pub async fn open(
         volumes: Volumes,
@@ -186,7 +194,7 @@ impl Desk {
         if let Some(sandbox) = self.used.take()
             && !sandbox.has_empty_workspace().await.is_ok_and(|is_empty| is_empty)
         {
-            match self.collect_in(&sandbox, head, limits).await {
+            match self.collect_in(&sandbox, Container::Agents, head, limits).await {
                 Ok(collection) => {
                     self.used = Some(sandbox);
                     return Ok(collection);
@@ -202,7 +210,7 @@ impl Desk {
             sandbox = self.warm.take().await?;
         }
         self.mirror.describe(&sandbox, Some(head)).await?;
-        let collection = self.collect_in(&sandbox, head, limits).await?;
+        let collection = self.collect_in(&sandbox, Container::New, head, limits).await?;
         self.warm.give_back(sandbox);
         Ok(collection)
     }
@@ -210,6 +218,7 @@ impl Desk {
     async fn collect_in(
         &mut self,
         sandbox: &Sandbox,
+        container: Container,
         head: &Oid,
         limits: &Guards,
     ) -> Result<Collection> {
@@ -221,8 +230,16 @@ impl Desk {
         if is_new {
             let limit = limits.max_diff_size;
             let passed = journal.read(|state| state.tip_side_work.clone());
-            side_work =
-                self.mirror.collect_side_work(sandbox, head, &side_work, &passed, limit).await?;
+            let is_new_container = container == Container::New;
+            side_work = self
+                .mirror
+                .collect_side_work(sandbox, head, &side_work, &passed, limit, is_new_container)
+                .await?;
+            if let Some(folders) = side_work.list_lost_worktrees() {
+                journal.warn(format!(
+                    "the agent's container ended suddenly, and with it any uncommitted edits of that iteration in {folders}"
+                ))?;
+            }
         }
         if let Some(bundle) = side_work.unmerged_bundle() {
             self.workshop.material.store.write_bundle(bundle)?;

@@ -136,6 +136,11 @@ fn left_out(work: &Collection) -> Vec<String> {
             text::list(&unmerged, 20)
         ));
     }
+    if let Some(folders) = work.side_work.list_lost_worktrees() {
+        paragraphs.push(format!(
+            "Your container ended suddenly. Any edits of the last iteration that you had not committed are gone from {folders}."
+        ));
+    }
     if work.side_work.is_outdated {
         paragraphs.push(
             "Your latest branches, stashes and worktrees could not be saved, and may be gone. Keep fewer and smaller ones.".into(),

@@ -63,8 +63,9 @@ impl Mirror {
         Ok(call(sandbox, "restore", items).await?.is_some())
     }
 
-    /// What the repository has now. `known` is what it had when `head` was set, and `passed` what it
-    /// had when that commit was made.
+    /// Lists the side work that the repository has now, and stores it if it has changed. `known` is what
+    /// it had when `head` was set, and `passed` what it had when that commit was made. In a new
+    /// container, the agent's `/tmp` is gone.
     pub async fn collect_side_work(
         &self,
         sandbox: &Sandbox,
@@ -72,49 +73,52 @@ impl Mirror {
         known: &SideWork,
         passed: &SideWork,
         limit: Size,
+        is_new_container: bool,
     ) -> Result<SideWork> {
         if known.is_empty() && self.history.refs == Some(refs_digest(sandbox).await?) {
             return Ok(SideWork::default());
         }
         // The agent's settings could have git run its programs, outside its limits.
         self.reset_git_settings(sandbox).await?;
-        let origin = &self.material.origin;
         // The user must have it, to fetch from the bundle.
-        let base = origin.head.as_ref().map_or("no-such-commit", Oid::as_str);
-        let outdated = SideWork { is_outdated: true, ..known.clone() };
+        let base = self.material.origin.head.as_ref().map_or("no-such-commit", Oid::as_str);
+        let unchanged = SideWork { lost_worktrees: Vec::new(), ..known.clone() };
+        let outdated = SideWork { is_outdated: true, ..unchanged.clone() };
         let head = self.history.head().unwrap_or(head);
         let [branches, others] = merged_ids(passed);
-        let list = format!("list {base} {head} '{branches}' '{others}'");
-        let items = match call(sandbox, &list, []).await? {
-            Some(listed) if listed == b"unreadable\n" => return Ok(known.clone()),
-            Some(listed) if listed.len() < MAX_LIST_BYTES => listed.lines().map(parse).collect(),
+        let list = format!("list {base} {head} '{branches}' '{others}' {is_new_container}");
+        let listed = match call(sandbox, &list, []).await? {
+            Some(output) if output == b"unreadable\n" => return Ok(unchanged),
+            Some(output) if output.len() < MAX_LIST_BYTES => parse_list(&output),
             _ => None,
         };
-        let Some::<Vec<_>>(mut items) = items else { return Ok(outdated) };
+        let Some(mut side) = listed else { return Ok(outdated) };
         // What is merged may hold entries that are in the hidden notebook by now.
-        if self.material.notebook.is_some() && items.iter().all(|item| item.head.is_none()) {
-            items.retain(|item| !item.is_merged);
+        if self.material.notebook.is_some() && side.items.iter().all(|item| item.head.is_none()) {
+            side.items.retain(|item| !item.is_merged);
         }
-        let same = |(new, old): (&SideItem, &SideItem)| new.id == old.id && new.name == old.name;
-        if items.len() == known.items.len() && items.iter().zip(&known.items).all(same) {
-            return Ok(SideWork { items, bundle: known.bundle.clone(), is_outdated: false });
+        if have_same_commits(&side.items, &known.items) {
+            return Ok(SideWork { bundle: known.bundle.clone(), ..side });
         }
-        let bundle = match call(sandbox, &format!("pack {base}"), &items).await? {
-            Some(said) if said.is_empty() => None,
-            Some(_) => match self.take_bundle(sandbox, limit).await? {
-                Some(bundle) => Some(bundle),
-                None => return Ok(outdated),
-            },
-            None => return Ok(outdated),
+        let Some(output) = call(sandbox, &format!("pack {base}"), &side.items).await? else {
+            return Ok(outdated);
         };
-        Ok(SideWork { items, bundle, is_outdated: false })
+        if output.is_empty() {
+            return Ok(side);
+        }
+        match self.take_bundle(sandbox, limit).await? {
+            Some(bundle) => Ok(SideWork { bundle: Some(bundle), ..side }),
+            None => Ok(outdated),
+        }
     }
 
     /// Moves the bundle into the run store. `None` if it is too large.
     async fn take_bundle(&self, sandbox: &Sandbox, limit: Size) -> Result<Option<Oid>> {
-        let (store, start) = (self.material.store.clone(), self.material.origin.commit.clone());
+        let store = self.material.store.clone();
+        let start = self.material.origin.commit.clone();
         let take = move |stream: &mut dyn io::Read| {
-            let (mut count, mut fits) = (0, false);
+            let mut count = 0;
+            let mut fits = false;
             let (commit, _) = store.edit(&start, |edits| {
                 edits.clear()?;
                 archive::read(stream, |entry| {
@@ -147,7 +151,8 @@ impl Store {
         if file.metadata().is_ok_and(|data| data.len() > 0) {
             return Ok(());
         }
-        let (draft, mut size) = (AtomicFile::create(&file, 0o600)?, 0);
+        let draft = AtomicFile::create(&file, 0o600)?;
+        let mut size = 0;
         self.read_objects([format!("{bundle}:{IN_STORE}")], |_, _, content| {
             size = io::copy(content, &mut draft.file())?;
             Ok(())
@@ -185,7 +190,24 @@ fn merged_ids(side: &SideWork) -> [String; 2] {
     [refs, others].map(|items| items.iter().map(|item| format!("{} ", item.id)).collect())
 }
 
-fn parse(line: &[u8]) -> Option<SideItem> {
+fn have_same_commits(new: &[SideItem], old: &[SideItem]) -> bool {
+    new.len() == old.len()
+        && new.iter().zip(old).all(|(new, old)| new.id == old.id && new.name == old.name)
+}
+
+/// Reads what the script's `list` printed.
+fn parse_list(output: &[u8]) -> Option<SideWork> {
+    let mut side = SideWork::default();
+    for line in output.lines() {
+        match line.strip_prefix(b"lost ") {
+            Some(folder) => side.lost_worktrees.push(folder.to_str_lossy().into_owned()),
+            None => side.items.push(parse_item(line)?),
+        }
+    }
+    Some(side)
+}
+
+fn parse_item(line: &[u8]) -> Option<SideItem> {
     let line = line.to_str_lossy();
     let [kind, state, id, tree, head, name] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
         return None;

@@ -3,6 +3,7 @@
 # It runs in the sandbox. side_work.rs appends a call of one function.
 #
 # Each item is a line: KIND merged|apart ID TREE HEAD NAME. Only a worktree has a HEAD; others have `-`.
+# A line `lost FOLDER` names a worktree whose latest edits ended with a container.
 
 set -u
 BUNDLE=.git/side-work.bundle
@@ -130,6 +131,21 @@ is_merged_worktree() {
   esac
 }
 
+is_in_a_volume() {
+  case $1 in "$PWD"/* | "$HOME"/*) ;; *) return 1 ;; esac
+}
+
+# Prints a commit of what the repository knows of a worktree whose files are gone: those that it was
+# restored with, or else its index. Takes its folder in .git.
+commit_lost_worktree() (
+  export GIT_DIR="$1"
+  if read -r restored <"$1/restored" && [ "$(git rev-parse "$restored^")" = "$(git rev-parse HEAD)" ]; then
+    echo "$restored"
+  else
+    git commit-tree -p HEAD -m "Index of a lost worktree" "$(git write-tree || echo 'HEAD^{tree}')"
+  fi
+)
+
 list_worktrees() {
   for admin in .git/worktrees/*; do
     read -r link <"$admin/gitdir" || continue
@@ -137,9 +153,17 @@ list_worktrees() {
     folder=$(cd "$admin" && cd "${link%/.git}" && pwd) || folder=${link%/.git}
     if [ -e "$folder/.git" ]; then
       id=$(commit_worktree "$admin" "$folder") || return
+    elif [ -d "$admin/saved" ]; then
+      id=$(commit_worktree "$admin" "$PWD/$admin/saved") || return
+    elif is_in_a_volume "$folder"; then
+      # The agent has removed it.
+      continue
+    elif $is_new_container; then
+      printf 'lost %s\n' "$folder"
+      id=$(commit_lost_worktree "$admin") || continue
     else
-      # /tmp went with an earlier container. Any other folder was removed by the agent.
-      case $folder in /tmp/*) id=$(cat "$admin/restored") || continue ;; *) continue ;; esac
+      # It could not be restored in this container, or the agent has removed it.
+      id=$(cat "$admin/restored") || continue
     fi
     head=$(GIT_DIR=$admin git symbolic-ref -q HEAD | grep -vx refs/heads/main) || head=$(git rev-parse "$id^")
     print_item worktree "$id" "$head" "$folder" is_merged_worktree "$id" "$head"
@@ -150,14 +174,15 @@ commit_or_nothing() {
   git rev-parse -q --verify "$1^{commit}"
 }
 
-# Takes the starting commit, the one that `main` was set to, and the ids that passing work has had merged.
+# Takes the starting commit, the one that `main` was set to, the ids of the branches and of the other items
+# that passing work has had merged, and whether the agent ran in another container.
 list() {
   if ! git --git-dir=.git for-each-ref --count=1 >/dev/null; then
     echo unreadable
     return
   fi
   base=$(commit_or_nothing "$1")
-  heads="$(commit_or_nothing HEAD) $(commit_or_nothing "$2")" merged_branches=$3 merged_others=$4
+  heads="$(commit_or_nothing HEAD) $(commit_or_nothing "$2")" merged_branches=$3 merged_others=$4 is_new_container=$5
   rm -f /tmp/ralphbox.tree
   name_loose_commits
   list_refs

@@ -1,9 +1,15 @@
 //! P7 for work that is not among the files that land: on a branch, in a stash or a worktree, or ignored.
 
-use crate::support::engine::remove_all_of;
-use crate::support::{DONE, Project, assert_has, steps};
+use std::time::Duration;
+
+use crate::support::engine::{docker, remove_all_of};
+use crate::support::{DONE, Project, assert_has, steps, wait_until};
 
 const SIDE_BRANCH: &str = "git checkout -qb side; echo new >side.txt; git add .; git commit -qm side; git checkout -q main";
+
+fn label_of(project: &Project) -> String {
+    format!("label=ralphbox.run={}", project.run_id())
+}
 
 /// Runs the command that the summary gives, and returns the prefix of what it fetched.
 fn fetch(project: &Project) -> String {
@@ -129,6 +135,51 @@ fn a_branch_outlasts_a_kill_and_an_export() {
     project.ralphbox(&["clean", "--force"]).exits(0);
     project.ralphbox(&["resume", "../record.tgz"]).exits(0);
     assert_eq!(project.landed("side.txt"), "new");
+}
+
+const WORK_IN_TMP: &str = "git worktree add -q --detach /tmp/w; (cd /tmp/w; echo one >committed; git add .; git commit -qm w; echo two >edited)";
+
+#[test]
+fn edits_in_a_worktree_below_tmp_outlast_a_kill() {
+    let project = Project::new();
+    let agent = steps(&[
+        &format!("{WORK_IN_TMP}; echo waiting; sleep 100"),
+        "cp /tmp/w/committed /tmp/w/edited .; DONE",
+    ]);
+    project.spawn_agent(&agent, &[]).after("│ waiting").signal("KILL").finish();
+    wait_until("the containers to end", Duration::from_secs(60), || {
+        docker(&["ps", "-q", "--filter", &label_of(&project)]).is_empty()
+    });
+    project.ralphbox(&["resume"]).exits(0).never_says("ended suddenly");
+    assert_eq!([project.landed("committed"), project.landed("edited")], ["one", "two"]);
+}
+
+#[test]
+fn a_worktree_that_ends_with_its_container_keeps_its_commits_and_both_are_told() {
+    let project = Project::new();
+    let agent =
+        steps(&[&format!("{WORK_IN_TMP}; echo waiting; sleep 100"), "cp /tmp/w/committed .; DONE"]);
+    let running = project.spawn_agent(&agent, &[]).after("│ waiting").signal("STOP");
+    for id in docker(&["ps", "-q", "--filter", &label_of(&project)]).lines() {
+        docker(&["kill", id]);
+    }
+    running.signal("KILL").finish();
+    project.ralphbox(&["resume"]).exits(0).says("uncommitted edits of that iteration in /tmp/w");
+    assert_has(&project.log("2-prompt.md"), "not committed are gone from /tmp/w");
+    assert_eq!(project.landed("committed"), "one");
+}
+
+#[test]
+fn the_commits_that_a_rebase_under_way_has_not_reached_are_named_and_kept() {
+    let project = Project::new();
+    let commits =
+        "for name in first second; do echo $name >$name; git add .; git commit -qm $name; done";
+    let stop = "GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -i HEAD~2";
+    let agent = steps(&[&format!("{commits}; {stop}; DONE"), "DONE"]);
+    project.agent(&agent, &[]).exits(0).says("lacks the agent's work in the branch `main-");
+    assert_has(&project.log("2-prompt.md"), "lack the changes in the branch `main-");
+    fetch(&project);
+    assert_has(&project.git("log --remotes --format=%s"), "second");
 }
 
 #[test]

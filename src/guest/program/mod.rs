@@ -11,11 +11,13 @@ mod scan;
 mod sources;
 mod stamp;
 mod terminal;
+mod worktrees;
 
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::process::DumpableBehavior;
@@ -30,6 +32,9 @@ use super::mux::{self, Stream};
 use super::protocol::{
     self, Door, FORWARD, HOME, Reply, Request, Root, SNAPSHOT, Scanned, WORKSPACE,
 };
+
+/// How long the container may outlive its controller.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Guest {
     opener: mux::Opener,
@@ -85,6 +90,10 @@ async fn serve() -> io::Result<()> {
     });
     while let Some(stream) = requests.recv().await {
         tokio::spawn(answer(guest.clone(), stream));
+    }
+    if guest.controls.is_running() {
+        process::kill_all();
+        let _ = tokio::time::timeout(SAVE_TIMEOUT, spawn_blocking(worktrees::save_all)).await;
     }
     Ok(())
 }

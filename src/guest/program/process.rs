@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
@@ -30,31 +31,39 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Controls {
     pub stop: Notify,
     terminal: OnceLock<OwnedFd>,
+    is_running: AtomicBool,
 }
 
 impl Controls {
+    /// Whether a command has started whose end the controller has not been sent.
+    pub fn is_running(&self) -> bool {
+        self.is_running.load(Ordering::Relaxed)
+    }
+
     pub fn resize(&self, window: Window) -> io::Result<()> {
-        self.terminal.get().map_or(Ok(()), |ours| terminal::resize(ours, window))
+        match self.terminal.get() {
+            Some(ours) => terminal::resize(ours, window),
+            None => Ok(()),
+        }
     }
 }
 
 pub async fn run(command: Command, stream: Stream, controls: &Controls) -> io::Result<()> {
     // A stop that came too late for the last command is not meant for this one.
     controls.stop.notified().now_or_never();
+    controls.is_running.store(true, Ordering::Relaxed);
     let (mut input, output) = tokio::io::split(stream);
     let output = Mutex::new(output);
     let last: Reply<Output> = async {
         let exits = signal(SignalKind::child())?;
         let is_service = as_path(&command.folder).is_absolute();
-        let limits = (
-            cgroup::Enforcements::now(),
-            command.disk.map(|quota| disk::Watch::new(quota, is_service)),
-        );
+        let enforcements = cgroup::Enforcements::now();
+        let disk = command.disk.map(|quota| disk::Watch::new(quota, is_service));
         let mut child = spawn(&command, controls)?;
         let feeder =
             tokio::spawn(async move { tokio::io::copy(&mut input, &mut child.stdin).await });
         let (exit, (), ()) = tokio::join!(
-            supervise(child.pid, exits, limits, &controls.stop),
+            supervise(child.pid, exits, enforcements, disk, &controls.stop),
             forward(child.stdout, Output::Stdout, &output),
             forward(child.stderr, Output::Stderr, &output),
         );
@@ -65,6 +74,7 @@ pub async fn run(command: Command, stream: Stream, controls: &Controls) -> io::R
     .map_err(|error| error.to_string());
     let mut output = output.into_inner();
     protocol::send(&mut output, &last).await?;
+    controls.is_running.store(false, Ordering::Relaxed);
     output.shutdown().await
 }
 
@@ -155,7 +165,8 @@ async fn forward(
 async fn supervise(
     main: Pid,
     mut exits: tokio::signal::unix::Signal,
-    (enforcements, mut disk): (cgroup::Enforcements, Option<disk::Watch>),
+    enforcements: cgroup::Enforcements,
+    mut disk: Option<disk::Watch>,
     stop: &Notify,
 ) -> Exit {
     let mut watch = interval_at(Instant::now() + WATCH_INTERVAL, WATCH_INTERVAL);
@@ -164,7 +175,9 @@ async fn supervise(
         let disk_full = || disk.as_mut()?.is_over_limit().then_some(Resource::Disk);
         enforcements.hit_since().or_else(disk_full)
     };
-    let (mut code, mut hit, mut deadline) = (None, None, None);
+    let mut code = None;
+    let mut hit = None;
+    let mut deadline = None;
     loop {
         tokio::select! {
             _ = exits.recv() => {}
@@ -174,12 +187,12 @@ async fn supervise(
                 deadline = Some(Instant::now() + GRACE);
             }
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                signal_all(Signal::KILL);
+                kill_all();
                 deadline = None;
             }
         }
         let alone = reap(main, &mut code);
-        if let (true, Some(code)) = (alone, code) {
+        if alone && let Some(code) = code {
             return Exit {
                 code,
                 hit: hit.or_else(limit_hit),
@@ -188,7 +201,7 @@ async fn supervise(
             };
         }
         if code.is_some() || hit.is_some() {
-            signal_all(Signal::KILL);
+            kill_all();
         }
     }
 }
@@ -205,6 +218,11 @@ fn reap(main: Pid, code: &mut Option<i32>) -> bool {
             Err(_) => return true,
         }
     }
+}
+
+/// Kills every process but the guest.
+pub fn kill_all() {
+    signal_all(Signal::KILL);
 }
 
 fn signal_all(signal: Signal) {
