@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-/// The documentation ranges are absent: nothing private lives there, and transparent proxies
-/// answer for public names from them.
+/// Private and special address ranges. The documentation ranges are left out: nothing private lives
+/// there, and transparent proxies answer for public names from them.
 const NOT_PUBLIC: [&str; 14] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
@@ -28,10 +28,11 @@ const NOT_PUBLIC: [&str; 14] = [
     "3fff::/20",
 ];
 
+/// Whether an address is on the public internet.
 pub fn is_public(address: IpAddr) -> bool {
     static RANGES: LazyLock<[IpNet; 14]> =
         LazyLock::new(|| NOT_PUBLIC.map(|range| range.parse().expect("valid")));
-    let embedded = |high: u16, low: u16| {
+    let is_embedded_public = |high: u16, low: u16| {
         is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
     };
     if let IpAddr::V6(address) = address {
@@ -40,7 +41,7 @@ pub fn is_public(address: IpAddr) -> bool {
             [0, 0, 0, 0, 0, 0xffff, high, low]
             | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
             | [0x2002, high, low, ..] => {
-                return embedded(high, low);
+                return is_embedded_public(high, low);
             }
             [0x2000..=0x3fff, ..] => {}
             _ => return false,

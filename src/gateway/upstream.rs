@@ -1,4 +1,5 @@
-//! Reaches real servers: verifies them, judges their addresses, and honours the host's proxy.
+//! Connects to outside servers: verifies their certificates, refuses private addresses, and uses
+//! the host's proxy.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -25,6 +26,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {
+    /// Reads the host's trust store, and adds the certificates in the PEM file `bundle`.
     pub fn load(bundle: Option<&Path>) -> Result<Self> {
         let mut roots = rustls_native_certs::load_native_certs().certs;
         if let Some(path) = bundle {
@@ -32,16 +34,17 @@ impl Roots {
             let more: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
                 .collect::<Result<_, _>>()
                 .unwrap_or_default();
-            let problem = Problem::input(
+            let error = Problem::input(
                 format!("{} holds no certificate", path.display()),
                 "give a PEM file",
             );
-            ensure!(!more.is_empty(), problem);
+            ensure!(!more.is_empty(), error);
             roots.extend(more);
         }
         Ok(Self(roots))
     }
 
+    /// All the certificates, as one PEM file.
     pub fn pem(&self) -> String {
         let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         self.0
@@ -51,6 +54,7 @@ impl Roots {
     }
 }
 
+/// Which addresses a connection may go to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addresses {
     Public,
@@ -69,10 +73,15 @@ impl fmt::Display for PrivateAddress {
 
 impl std::error::Error for PrivateAddress {}
 
+/// The client for all outgoing requests and tunnels.
 pub struct Upstream {
+    /// The host's own proxies, from its environment.
     proxies: Matcher,
+    /// Connects directly, and only to public addresses.
     public: reqwest::Client,
+    /// Connects directly, to any address.
     any: reqwest::Client,
+    /// Connects through the host's proxy.
     proxied: reqwest::Client,
 }
 
@@ -87,7 +96,7 @@ impl Upstream {
         let builder = || {
             reqwest::Client::builder()
                 .tls_backend_preconfigured(tls.clone())
-                // A redirect goes back to the sandbox, so that the policy judges its target too.
+                // A redirect goes back to the sandbox, so the policy applies to its target too.
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT)
         };
@@ -99,27 +108,28 @@ impl Upstream {
         })
     }
 
+    /// Sends one HTTP request. Redirects are not followed.
     pub async fn send(
         &self,
         request: reqwest::Request,
         addresses: Addresses,
     ) -> Result<reqwest::Response> {
         let to = Endpoint::of_url(request.url()).context("the URL has no host")?;
-        let client =
-            match (self.proxy_for(&to, request.url().scheme(), addresses).await?, addresses) {
-                (Some(_), _) => &self.proxied,
-                (None, Addresses::Public) => &self.public,
-                (None, Addresses::Any) => &self.any,
-            };
+        let proxy = self.proxy_for(&to, request.url().scheme(), addresses).await?;
+        let client = match addresses {
+            _ if proxy.is_some() => &self.proxied,
+            Addresses::Public => &self.public,
+            Addresses::Any => &self.any,
+        };
         Ok(client.execute(request).await.map_err(reqwest::Error::without_url)?)
     }
 
+    /// Opens a TCP connection, through the host's proxy if it has one.
     pub async fn connect(&self, to: &Endpoint, addresses: Addresses) -> Result<TcpStream> {
         let connect = async {
             let Some(proxy) = self.proxy_for(to, "https", addresses).await? else {
-                return Ok(
-                    TcpStream::connect(&resolve(&to.to_string(), addresses).await?[..]).await?
-                );
+                let resolved = resolve(&to.to_string(), addresses).await?;
+                return Ok(TcpStream::connect(&resolved[..]).await?);
             };
             let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
             if let Some(credential) = proxy.basic_auth() {
@@ -132,17 +142,16 @@ impl Upstream {
         Ok(stream)
     }
 
-    /// Also refuses a private address where no resolver of ours would see it.
+    /// The host's proxy for a server, if any. Also refuses a private address in the two cases that
+    /// bypass our resolver: a proxy, and a literal address.
     async fn proxy_for(
         &self,
         to: &Endpoint,
         scheme: &str,
         addresses: Addresses,
     ) -> Result<Option<Intercept>> {
-        let proxy = self
-            .proxies
-            .intercept(&format!("{scheme}://{to}").parse()?)
-            .filter(|_| !is_loopback(&to.host));
+        let uri = format!("{scheme}://{to}").parse()?;
+        let proxy = if is_loopback(&to.host) { None } else { self.proxies.intercept(&uri) };
         if addresses == Addresses::Public
             && (proxy.is_some() || matches!(to.host, Host::Address(_)))
         {
@@ -157,6 +166,7 @@ impl Upstream {
     }
 }
 
+/// The cryptography provider for all TLS in the program.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
 pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
@@ -177,7 +187,8 @@ pub fn url_of(scheme: &str, to: &Endpoint, uri: &hyper::Uri) -> Result<Url> {
     Ok(url)
 }
 
-/// The addresses that are judged here are the ones that get dialled.
+/// Looks up a name, and fails if it has an address that is not allowed. Callers must dial the
+/// returned addresses, since a second look-up could give others.
 async fn resolve(host_and_port: &str, addresses: Addresses) -> Result<Vec<SocketAddr>> {
     let found: Vec<_> = tokio::net::lookup_host(host_and_port)
         .await
@@ -189,6 +200,7 @@ async fn resolve(host_and_port: &str, addresses: Addresses) -> Result<Vec<Socket
     Ok(found)
 }
 
+/// A DNS resolver that refuses names with a private address.
 struct PublicOnly;
 
 impl reqwest::dns::Resolve for PublicOnly {
@@ -203,7 +215,8 @@ impl reqwest::dns::Resolve for PublicOnly {
     }
 }
 
-/// Whether a server's certificate was the trouble. The TLS error hides in layers of I/O errors.
+/// Whether an error was caused by a server's certificate. It compares text, because the TLS error
+/// is wrapped in layers of I/O errors.
 pub fn is_untrusted_certificate(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| cause.to_string().contains("invalid peer certificate"))
 }

@@ -14,17 +14,22 @@ use crate::problem::Problem;
 /// What the sandbox holds in place of a key.
 const PLACEHOLDER: &str = "ralphbox-placeholder";
 
+/// A model provider: where its API is, and how it takes a key.
 pub struct Provider {
     api: ModelApi,
     pub name: &'static str,
     pub url: &'static str,
-    /// The first one that is set holds the key.
+    /// The variables that may hold the key. The first one that is set is used.
     pub key_variables: &'static [&'static str],
     /// Every host at which it takes a key.
     hosts: &'static [&'static str],
-    key_header: (&'static str, &'static str),
-    /// The SDK's variable for the base URL, and the path that it expects there.
-    url_variable: (&'static str, &'static str),
+    key_header: &'static str,
+    /// What comes before the key in that header.
+    key_prefix: &'static str,
+    /// The SDK's variable for the base URL.
+    url_variable: &'static str,
+    /// The path that the SDK expects at the end of that URL.
+    url_path: &'static str,
     /// The status on which its agents stop and do not retry.
     pub(super) final_status: StatusCode,
 }
@@ -36,8 +41,10 @@ static PROVIDERS: [Provider; 3] = [
         url: "https://api.anthropic.com",
         key_variables: &["ANTHROPIC_API_KEY"],
         hosts: &["api.anthropic.com"],
-        key_header: ("x-api-key", ""),
-        url_variable: ("ANTHROPIC_BASE_URL", ""),
+        key_header: "x-api-key",
+        key_prefix: "",
+        url_variable: "ANTHROPIC_BASE_URL",
+        url_path: "",
         final_status: StatusCode::TOO_MANY_REQUESTS,
     },
     Provider {
@@ -46,8 +53,10 @@ static PROVIDERS: [Provider; 3] = [
         url: "https://api.openai.com",
         key_variables: &["OPENAI_API_KEY"],
         hosts: &["api.openai.com", "*.api.openai.com"],
-        key_header: ("authorization", "Bearer "),
-        url_variable: ("OPENAI_BASE_URL", "/v1"),
+        key_header: "authorization",
+        key_prefix: "Bearer ",
+        url_variable: "OPENAI_BASE_URL",
+        url_path: "/v1",
         final_status: StatusCode::TOO_MANY_REQUESTS,
     },
     Provider {
@@ -56,28 +65,35 @@ static PROVIDERS: [Provider; 3] = [
         url: "https://generativelanguage.googleapis.com",
         key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
         hosts: &["generativelanguage.googleapis.com"],
-        key_header: ("x-goog-api-key", ""),
-        url_variable: ("GOOGLE_GEMINI_BASE_URL", ""),
+        key_header: "x-goog-api-key",
+        key_prefix: "",
+        url_variable: "GOOGLE_GEMINI_BASE_URL",
+        url_path: "",
         final_status: StatusCode::BAD_REQUEST,
     },
 ];
 
+/// The JSON format of a request and its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
+    /// Anthropic's Messages API.
     Messages,
+    /// OpenAI's Responses API.
     Responses,
+    /// OpenAI's Chat Completions API.
     Chat,
     Gemini,
 }
 
+/// What a request's path says about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
     pub dialect: Dialect,
-    /// False for counting tokens, which is free.
+    /// Whether the model writes a reply. False for counting tokens, which is free.
     pub generates: bool,
-    /// Gemini names the model in the path.
+    /// The model, if the path names it, as Gemini's does.
     pub model: Option<String>,
-    /// Gemini asks for a stream in the path, too.
+    /// Whether the path asks for a stream, as Gemini's can.
     pub streams: bool,
 }
 
@@ -90,7 +106,8 @@ impl Provider {
         PROVIDERS.iter().find(|provider| provider.api == api).expect("each API has a provider")
     }
 
-    /// Where a sandbox could call a model with a key of its own.
+    /// The hosts at which a sandbox could call a model with a key of its own: every provider's, and
+    /// that of the `chosen` URL.
     pub fn model_hosts(chosen: Option<&Url>) -> Vec<HostPattern> {
         let known =
             PROVIDERS.iter().flat_map(|provider| provider.hosts).map(|host| host.to_string());
@@ -106,31 +123,30 @@ impl Provider {
         })
     }
 
-    /// Points the provider's SDKs at the model door.
+    /// The variables that point the provider's SDKs at the model proxy.
     pub fn environment(&self) -> [(String, String); 2] {
-        let (url_variable, path) = self.url_variable;
         [
-            (url_variable.into(), Door::Model.url() + path),
+            (self.url_variable.into(), Door::Model.url() + self.url_path),
             (self.key_variables[0].into(), PLACEHOLDER.into()),
         ]
     }
 
+    /// Adds the key to the headers of a request.
     pub fn authorize(&self, headers: &mut HeaderMap, key: &SecretString) -> Result<()> {
-        let (name, scheme) = self.key_header;
-        let mut value = HeaderValue::try_from(format!("{scheme}{}", key.expose_secret()))
-            .ok()
-            .with_context(|| {
-                Problem::environment(
-                    format!("{} holds characters that no key has", self.key_variables[0]),
-                    "copy the key again",
-                )
-            })?;
+        let value = format!("{}{}", self.key_prefix, key.expose_secret());
+        let mut value = HeaderValue::try_from(value).ok().with_context(|| {
+            Problem::environment(
+                format!("{} holds characters that no key has", self.key_variables[0]),
+                "copy the key again",
+            )
+        })?;
         value.set_sensitive(true);
-        headers.insert(name, value);
+        headers.insert(self.key_header, value);
         Ok(())
     }
 
-    /// The only paths that the door serves. Files, batches and accounts stay out of reach.
+    /// The route of a path, or `None` if the proxy does not serve it. Files, batches and accounts
+    /// are not served.
     pub(super) fn route(&self, path: &str) -> Option<Route> {
         let route =
             |dialect, generates| Some(Route { dialect, generates, model: None, streams: false });
@@ -139,44 +155,46 @@ impl Provider {
             (ModelApi::Anthropic, "/v1/messages/count_tokens") => route(Dialect::Messages, false),
             (ModelApi::Openai, "/v1/responses") => route(Dialect::Responses, true),
             (ModelApi::Openai, "/v1/chat/completions") => route(Dialect::Chat, true),
-            (ModelApi::Gemini, _) => {
-                let call =
-                    path.strip_prefix("/v1beta/models/").or(path.strip_prefix("/v1/models/"))?;
-                let (model, method) = call.split_once(':')?;
-                let valid = model
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-                    && ["generateContent", "streamGenerateContent", "countTokens"]
-                        .contains(&method);
-                valid.then(|| Route {
-                    dialect: Dialect::Gemini,
-                    generates: method != "countTokens",
-                    model: Some(model.into()),
-                    streams: method == "streamGenerateContent",
-                })
-            }
+            (ModelApi::Gemini, _) => gemini_route(path),
             _ => None,
         }
     }
 }
 
-/// Users give a base URL with or without its version. Of the query, only the known flags pass.
+/// Parses a path such as `/v1beta/models/MODEL:generateContent`.
+fn gemini_route(path: &str) -> Option<Route> {
+    let call = path.strip_prefix("/v1beta/models/").or(path.strip_prefix("/v1/models/"))?;
+    let (model, method) = call.split_once(':')?;
+    let is_model_name =
+        model.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    let is_served = ["generateContent", "streamGenerateContent", "countTokens"].contains(&method);
+    if !is_model_name || !is_served {
+        return None;
+    }
+    Some(Route {
+        dialect: Dialect::Gemini,
+        generates: method != "countTokens",
+        model: Some(model.into()),
+        streams: method == "streamGenerateContent",
+    })
+}
+
+/// The provider's URL for a request. Users give a base URL with or without its version, and both
+/// work. Of the query, only the known flags are kept.
 pub fn upstream_url(base: &Url, request: &hyper::Uri) -> Url {
-    let (prefix, path) = (base.path().trim_end_matches('/'), request.path());
+    let prefix = base.path().trim_end_matches('/');
+    let mut path = request.path();
     let ends_in_version =
         prefix.rsplit_once("/v").is_some_and(|(_, number)| number.parse::<u8>().is_ok());
     let has_version = ends_in_version || prefix.split('/').any(|part| part.starts_with("v1"));
-    let path =
-        if has_version { &path[path[1..].find('/').map_or(0, |end| end + 1)..] } else { path };
+    if has_version && let Some(version_length) = path[1..].find('/') {
+        // The base URL's version replaces the request's.
+        path = &path[version_length + 1..];
+    }
     let mut url = base.clone();
     url.set_path(&format!("{prefix}{path}"));
-    url.set_query(
-        request
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .find(|flag| ["beta=true", "alt=sse"].contains(flag)),
-    );
+    let mut flags = request.query().unwrap_or_default().split('&');
+    url.set_query(flags.find(|flag| ["beta=true", "alt=sse"].contains(flag)));
     url
 }
 

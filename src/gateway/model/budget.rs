@@ -9,16 +9,28 @@ use hyper::StatusCode;
 use tokio::sync::Notify;
 
 use super::prices::{Prices, Rates};
-use super::usage::{Demand, Tally};
+use super::usage::{RequestEstimate, Usage, UsageCounter};
 use crate::journal::event::Charge;
 use crate::journal::{Event, Journal};
 
+/// Reserves each request's worst-case cost before it is sent, and charges the real cost after.
 pub struct Budget {
     pub(super) journal: Journal,
     prices: Prices,
     /// The worst case of each request that is under way.
     reserved: Mutex<HashMap<u64, Charge>>,
+    /// Wakes the requests that wait for a reservation to end.
     released: Notify,
+}
+
+/// Whether the budget allows another request.
+enum Availability {
+    Spent,
+    /// The requests under way could spend the rest.
+    Reserved,
+    Available {
+        next_request: u64,
+    },
 }
 
 impl Budget {
@@ -26,61 +38,66 @@ impl Budget {
         Self { journal, prices, reserved: Mutex::default(), released: Notify::new() }
     }
 
-    /// `None` once the budget is spent. A request waits only while those under way could spend the
-    /// rest, so the limit is passed by one reply at most.
-    pub(super) async fn admit(self: &Arc<Self>, demand: &Demand) -> Result<Option<Meter>> {
-        let rates = self.rates_for(demand)?;
+    /// Reserves a request's cost, or returns `None` if the budget is spent. It waits only while the
+    /// requests under way could spend the rest, so the limit is passed by one reply at most.
+    pub(super) async fn reserve(
+        self: &Arc<Self>,
+        estimate: &RequestEstimate,
+    ) -> Result<Option<Meter>> {
+        let rates = self.rates_for(estimate)?;
         loop {
             let released = self.released.notified();
             {
                 let mut reserved = self.reserved();
-                let (is_spent, could_be_spent, request) = self.journal.read(|state| {
-                    let mut worst = state.settled;
-                    reserved.values().for_each(|charge| worst += *charge);
-                    let settings = &state.start.settings;
-                    (
-                        state.settled.reaches_limit(settings),
-                        worst.reaches_limit(settings),
-                        state.requests + 1,
-                    )
-                });
-                if is_spent {
-                    return Ok(None);
-                }
-                if !could_be_spent {
-                    let charge = |usage| rates.map(|rates| rates.charge(usage)).unwrap_or_default();
-                    self.journal.record(Event::ModelRequested {
-                        request,
-                        estimate: charge(demand.if_lost()),
-                    })?;
-                    reserved.insert(request, charge(demand.worst_case()));
-                    let (budget, demand, sent) = (self.clone(), demand.clone(), Instant::now());
-                    return Ok(Some(Meter {
-                        budget,
-                        request,
-                        demand,
-                        rates,
-                        sent,
-                        stalled: Duration::ZERO,
-                        status: None,
-                        tally: Tally::default(),
-                    }));
+                match self.availability(&reserved) {
+                    Availability::Spent => return Ok(None),
+                    Availability::Reserved => {}
+                    Availability::Available { next_request: request } => {
+                        self.journal.record(Event::ModelRequested {
+                            request,
+                            estimate: charge_at(rates, estimate.if_lost()),
+                        })?;
+                        reserved.insert(request, charge_at(rates, estimate.worst_case()));
+                        return Ok(Some(Meter::new(
+                            self.clone(),
+                            request,
+                            estimate.clone(),
+                            rates,
+                        )));
+                    }
                 }
             }
             released.await;
         }
     }
 
-    fn rates_for(&self, demand: &Demand) -> Result<Option<Rates>> {
-        let Some(model) = &demand.model else { return Ok(None) };
-        let known = self.prices.rates(model);
-        if known.is_none() {
-            let text = format!(
-                "the price of `{model}` is not known, so it is charged at the highest known rate; set it in prices.toml"
-            );
-            self.journal.warn(text)?;
+    fn availability(&self, reserved: &HashMap<u64, Charge>) -> Availability {
+        self.journal.read(|state| {
+            let settings = &state.start.settings;
+            let mut worst_case = state.settled;
+            for charge in reserved.values() {
+                worst_case += *charge;
+            }
+            if state.settled.reaches_limit(settings) {
+                Availability::Spent
+            } else if worst_case.reaches_limit(settings) {
+                Availability::Reserved
+            } else {
+                Availability::Available { next_request: state.requests + 1 }
+            }
+        })
+    }
+
+    /// The rates of the request's model, or `None` if the request is free.
+    fn rates_for(&self, estimate: &RequestEstimate) -> Result<Option<Rates>> {
+        let Some(model) = &estimate.model else { return Ok(None) };
+        if let Some(rates) = self.prices.rates(model) {
+            return Ok(Some(rates));
         }
-        Ok(known.or_else(|| Some(self.prices.highest())))
+        self.journal.warn(format!(
+            "the price of `{model}` is not known, so it is charged at the highest known rate; set it in prices.toml"
+        ))?;
+        Ok(Some(self.prices.highest()))
     }
 
     fn reserved(&self) -> MutexGuard<'_, HashMap<u64, Charge>> {
@@ -88,23 +105,49 @@ impl Budget {
     }
 }
 
-/// One request under way. Dropping it charges the run, however the exchange ended.
+/// What `usage` costs. Without rates it is free.
+fn charge_at(rates: Option<Rates>, usage: Usage) -> Charge {
+    match rates {
+        Some(rates) => rates.charge(usage),
+        None => Charge::default(),
+    }
+}
+
+/// Measures one request under way. Dropping it charges the run, however the exchange ended.
 pub struct Meter {
     budget: Arc<Budget>,
     request: u64,
-    demand: Demand,
+    estimate: RequestEstimate,
     /// `None` if it is free.
     rates: Option<Rates>,
     sent: Instant,
     /// The time in which the provider had stalled, and so wrote nothing.
     pub stalled: Duration,
     pub status: Option<StatusCode>,
-    pub tally: Tally,
+    pub counter: UsageCounter,
 }
 
 impl Meter {
-    /// For a request that the provider did not take, or refused inside a reply.
-    pub fn waive(&mut self) {
+    fn new(
+        budget: Arc<Budget>,
+        request: u64,
+        estimate: RequestEstimate,
+        rates: Option<Rates>,
+    ) -> Self {
+        Self {
+            budget,
+            request,
+            estimate,
+            rates,
+            sent: Instant::now(),
+            stalled: Duration::ZERO,
+            status: None,
+            counter: UsageCounter::default(),
+        }
+    }
+
+    /// Charges nothing for the request: the provider did not accept it, or refused inside a reply.
+    pub fn make_free(&mut self) {
         self.rates = None;
     }
 }
@@ -112,11 +155,13 @@ impl Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         let usage =
-            self.tally.total(&self.demand, self.sent.elapsed().saturating_sub(self.stalled));
+            self.counter.total(&self.estimate, self.sent.elapsed().saturating_sub(self.stalled));
         // A provider may answer with another model than the one that was asked for.
-        let served = self.tally.model.as_ref().and_then(|model| self.budget.prices.rates(model));
-        let charge =
-            self.rates.map(|asked| served.unwrap_or(asked).charge(usage)).unwrap_or_default();
+        let served = self.counter.model.as_ref().and_then(|model| self.budget.prices.rates(model));
+        let charge = match self.rates {
+            Some(requested) => served.unwrap_or(requested).charge(usage),
+            None => Charge::default(),
+        };
         let mut reserved = self.budget.reserved();
         let status = self.status.map(|status| status.as_u16());
         // If this cannot be written, neither can the next request, which is then not sent.

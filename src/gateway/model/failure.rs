@@ -1,4 +1,4 @@
-//! Reads a provider's error reply.
+//! Reads a provider's error reply: what kind of failure it is, and how long to wait.
 
 use std::time::{Duration, SystemTime};
 
@@ -16,47 +16,52 @@ const NO_CREDIT_CODES: [&str; 7] = [
     "organization_usage_limit_exceeded",
     "project_spend_limit_exceeded",
 ];
-/// Anthropic gives these the status of a malformed request, and Google that of a rate limit.
+/// Messages that mean an empty account. Anthropic gives them the status of a malformed request, and
+/// Google that of a rate limit.
 const NO_CREDIT_MESSAGES: [&str; 4] = [
     "Your credit balance is too low",
     "You have reached your specified",
     "Your prepayment credits are depleted",
     "Your project has exceeded its monthly spending cap",
 ];
-/// Google names a wait of seconds even when the day's quota is used up.
+/// The wait when the day's quota is used up. Google names a wait of seconds even then.
 const DAILY_QUOTA_WAIT: Duration = Duration::from_secs(3600);
 const MIN_WAIT: Duration = Duration::from_millis(250);
 
+/// Why the provider did not serve a request.
 #[derive(Debug)]
 pub enum Failure {
     BadKey(String),
     NoCredit(String),
     /// The account's plan allows no request at all for this model.
     NoQuota(String),
+    /// A rate limit, an outage or a stall.
     Busy {
         reason: String,
         retry_after: Option<Duration>,
     },
     Unreachable {
+        /// Whether the request certainly did not reach the provider.
         never_sent: bool,
         error: anyhow::Error,
     },
 }
 
 impl Failure {
-    /// `None` for an error in the request itself, which is the agent's to handle.
+    /// Classifies an error response. `None` for an error in the request itself, which the agent
+    /// must handle.
     pub fn of(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<Self> {
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
         Self::of_error(status, headers, &body.get(0).unwrap_or(&body)["error"])
     }
 
-    /// An empty account can also be reported in the middle of a reply.
+    /// Classifies the `error` object of a response or of an event. An empty account can also be
+    /// reported in the middle of a reply.
     pub fn of_error(status: StatusCode, headers: &HeaderMap, error: &Value) -> Option<Self> {
-        let details = || error["details"].as_array().into_iter().flatten();
         let codes = [&error["type"], &error["code"], &error["details"]["error_code"]];
         let codes: Vec<&str> = codes
             .into_iter()
-            .chain(details().map(|detail| &detail["reason"]))
+            .chain(details(error).map(|detail| &detail["reason"]))
             .filter_map(Value::as_str)
             .collect();
         let message = error["message"].as_str().unwrap_or_default();
@@ -67,7 +72,7 @@ impl Failure {
         match status.as_u16() {
             _ if no_credit => Some(Self::NoCredit(detail)),
             402 => Some(Self::NoCredit(detail)),
-            // No key or wait mends these, but the agent may try another model or a shorter request.
+            // No key or wait fixes these, but the agent may try another model or a shorter request.
             403 if codes.contains(&"model_not_found") => None,
             429 if message.starts_with("Request too large") => None,
             429 if has_no_quota(message) => Some(Self::NoQuota(detail)),
@@ -75,19 +80,7 @@ impl Failure {
             400 if codes.contains(&"API_KEY_INVALID") => Some(Self::BadKey(detail)),
             code @ (408 | 429 | 500 | 502..) => {
                 let state = if code == 429 { "is limiting the rate" } else { "is in trouble" };
-                let from_body = || {
-                    humantime::parse_duration(
-                        details().find_map(|detail| detail["retryDelay"].as_str())?,
-                    )
-                    .ok()
-                };
-                let retry_after =
-                    retry_after(headers).or_else(from_body).map(|wait| wait.max(MIN_WAIT));
-                let mut quotas =
-                    details().filter_map(|detail| detail["violations"].as_array()).flatten();
-                let is_daily = quotas
-                    .any(|quota| quota["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")));
-                let retry_after = retry_after.max(is_daily.then_some(DAILY_QUOTA_WAIT));
+                let retry_after = requested_wait(headers, error);
                 Some(Self::Busy { reason: format!("the provider {state} ({detail})"), retry_after })
             }
             _ => None,
@@ -95,7 +88,31 @@ impl Failure {
     }
 }
 
-/// Google gives a quota of zero the form of a rate limit, with a wait.
+/// The entries of Google's `details` list.
+fn details(error: &Value) -> impl Iterator<Item = &Value> {
+    error["details"].as_array().into_iter().flatten()
+}
+
+/// How long a busy provider asks the client to wait.
+fn requested_wait(headers: &HeaderMap, error: &Value) -> Option<Duration> {
+    let wait = wait_in_headers(headers).or_else(|| wait_in_details(error));
+    if is_daily_quota(error) {
+        return Some(wait.unwrap_or_default().max(DAILY_QUOTA_WAIT));
+    }
+    Some(wait?.max(MIN_WAIT))
+}
+
+fn wait_in_details(error: &Value) -> Option<Duration> {
+    let delay = details(error).find_map(|detail| detail["retryDelay"].as_str())?;
+    humantime::parse_duration(delay).ok()
+}
+
+fn is_daily_quota(error: &Value) -> bool {
+    let mut quotas = details(error).filter_map(|detail| detail["violations"].as_array()).flatten();
+    quotas.any(|quota| quota["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")))
+}
+
+/// Whether the message names a quota of zero. Google reports that as a rate limit, with a wait.
 fn has_no_quota(message: &str) -> bool {
     let is_zero = |rest: &str| {
         let number = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next();
@@ -110,9 +127,9 @@ pub fn wait_named_in(error: &Value) -> Option<Duration> {
     humantime::parse_duration(rest.split(' ').next()?.trim_end_matches('.')).ok()
 }
 
-/// Whether an error in the middle of a reply is the provider's own trouble. Google's has a status
-/// code where the others have a word.
-pub fn is_passing(error: &Value) -> bool {
+/// Whether an error in the middle of a reply is an outage or a rate limit, and so worth a retry.
+/// Google's error has a status code where the others have a word.
+pub fn is_transient(error: &Value) -> bool {
     let kind = error["code"].as_str().or(error["type"].as_str()).unwrap_or_default();
     ["overloaded", "api_error", "server_", "rate_limit", "slow_down"]
         .iter()
@@ -120,7 +137,7 @@ pub fn is_passing(error: &Value) -> bool {
         || matches!(error["code"].as_u64(), Some(429 | 500 | 502..600))
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let seconds = |name, scale: f64| {
         Duration::try_from_secs_f64((header(name)?.parse::<f64>().ok()? * scale).min(1e9)).ok()
@@ -137,8 +154,10 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
                 .ok()
                 .or(humantime::parse_duration(reset).ok())
         });
-    (seconds("retry-after-ms", 1e-3).or_else(|| seconds("retry-after", 1.0)))
-        .or_else(|| httpdate::parse_http_date(header("retry-after")?).ok().map(until))
+    let retry_date = || httpdate::parse_http_date(header("retry-after")?).ok().map(until);
+    seconds("retry-after-ms", 1e-3)
+        .or_else(|| seconds("retry-after", 1.0))
+        .or_else(retry_date)
         .or_else(|| reset.max())
 }
 
@@ -213,10 +232,10 @@ mod tests {
 
     #[test]
     fn an_outage_in_the_middle_of_a_reply_is_told_from_a_bad_request() {
-        assert!(is_passing(&json!({"type": "overloaded_error"})));
-        assert!(is_passing(&json!({"code": 503, "status": "UNAVAILABLE"})));
-        assert!(!is_passing(&json!({"code": 400, "status": "INVALID_ARGUMENT"})));
-        assert!(!is_passing(&json!({"code": "context_length_exceeded"})));
+        assert!(is_transient(&json!({"type": "overloaded_error"})));
+        assert!(is_transient(&json!({"code": 503, "status": "UNAVAILABLE"})));
+        assert!(!is_transient(&json!({"code": 400, "status": "INVALID_ARGUMENT"})));
+        assert!(!is_transient(&json!({"code": "context_length_exceeded"})));
     }
 
     #[test]

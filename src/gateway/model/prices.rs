@@ -1,4 +1,4 @@
-//! What tokens cost.
+//! The price list, and what a reply's tokens cost by it.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +10,10 @@ use crate::config::{dirs, toml_file};
 use crate::journal::event::{Charge, Tokens};
 use crate::problem::Problem;
 
-/// The dearest provider's fee.
+/// The fee for one web search, at the most expensive provider.
 const SEARCH_USD: f64 = 0.025;
 
+/// The rates of each known model.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
@@ -31,6 +32,7 @@ pub struct Rates {
     long_context: Option<LongContext>,
 }
 
+/// The factors by which rates rise when a request has more than `above` input tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct LongContext {
@@ -40,24 +42,15 @@ struct LongContext {
 }
 
 impl Prices {
-    /// The built-in list, under the user's `prices.toml`.
+    /// Loads the built-in list, overridden by the user's `prices.toml`.
     pub fn load() -> Result<Self> {
         let mut prices = Self::built_in()?;
         let path = dirs::config()?.join("prices.toml");
         if path.exists() {
             let own: Self = toml_file::parse(path.display(), &toml_file::read(&path)?)?;
             for (model, rates) in &own.models {
-                let factors = rates
-                    .long_context
-                    .iter()
-                    .flat_map(|long| [long.input_factor, long.output_factor]);
-                let valid = rates
-                    .each()
-                    .into_iter()
-                    .chain(factors)
-                    .all(|rate| rate.is_finite() && rate >= 0.0);
                 ensure!(
-                    valid,
+                    rates.is_valid(),
                     Problem::input(
                         format!("{}: {model} has an impossible price", path.display()),
                         "use zero or more"
@@ -73,7 +66,8 @@ impl Prices {
         toml_file::parse("prices.toml", include_str!("prices.toml"))
     }
 
-    /// Only a date or `latest` may follow a known name: `-pro` would be a dearer model.
+    /// A model's rates. Only a date or `latest` may follow a known name: `-pro` would be a more
+    /// expensive model.
     pub fn rates(&self, model: &str) -> Option<Rates> {
         let is_version = |rest: &str| {
             rest == "-latest"
@@ -81,15 +75,20 @@ impl Prices {
                     && rest.starts_with("-20")
                     && rest.bytes().all(|byte| b"-0123456789".contains(&byte))
         };
-        let dated = || {
-            self.models.iter().find(|(name, _)| model.strip_prefix(*name).is_some_and(is_version))
-        };
-        self.models.get(model).or_else(|| Some(dated()?.1)).copied()
+        if let Some(rates) = self.models.get(model) {
+            return Some(*rates);
+        }
+        let (_, rates) = self
+            .models
+            .iter()
+            .find(|(name, _)| model.strip_prefix(*name).is_some_and(is_version))?;
+        Some(*rates)
     }
 
+    /// The highest rate of any model for each kind of token. An unknown model is charged these.
     pub fn highest(&self) -> Rates {
         let [input, output, read, write, write_1h] = std::array::from_fn(|kind| {
-            self.models.values().map(|rates| rates.each()[kind]).fold(0.0, f64::max)
+            self.models.values().map(|rates| rates.per_kind()[kind]).fold(0.0, f64::max)
         });
         Rates {
             input,
@@ -103,7 +102,16 @@ impl Prices {
 }
 
 impl Rates {
-    fn each(self) -> [f64; 5] {
+    /// Whether every rate and factor is finite and not negative.
+    fn is_valid(self) -> bool {
+        let factors =
+            self.long_context.iter().flat_map(|long| [long.input_factor, long.output_factor]);
+        self.per_kind().into_iter().chain(factors).all(|rate| rate.is_finite() && rate >= 0.0)
+    }
+
+    /// The rates for input, output, cache reads, cache writes and one-hour cache writes, with the
+    /// missing ones filled in.
+    fn per_kind(self) -> [f64; 5] {
         let write = self.cache_write.unwrap_or(self.input);
         [
             self.input,
@@ -114,8 +122,9 @@ impl Rates {
         ]
     }
 
+    /// The tokens and the cost of `usage`.
     pub fn charge(self, usage: Usage) -> Charge {
-        let [input, output, read, write, write_1h] = self.each();
+        let [input, output, read, write, write_1h] = self.per_kind();
         let inputs = [
             (usage.input, input),
             (usage.cache_read, read),
@@ -126,9 +135,14 @@ impl Rates {
             input: inputs.iter().fold(0, |sum, (count, _)| count.saturating_add(sum)),
             output: usage.output,
         };
-        let long = self.long_context.filter(|long| tokens.input > long.above);
-        let (input_factor, output_factor) =
-            long.map_or((1.0, 1.0), |long| (long.input_factor, long.output_factor));
+        let mut input_factor = 1.0;
+        let mut output_factor = 1.0;
+        if let Some(long) = self.long_context
+            && tokens.input > long.above
+        {
+            input_factor = long.input_factor;
+            output_factor = long.output_factor;
+        }
         let micro_usd = inputs.iter().map(|(count, rate)| *count as f64 * rate).sum::<f64>()
             * input_factor
             + usage.output as f64 * output * output_factor;

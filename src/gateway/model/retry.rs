@@ -1,159 +1,112 @@
-//! Gets a request to the provider, however often it has to wait.
+//! Sends a request to the provider, and retries it after each temporary failure.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use hyper::header::CONTENT_TYPE;
-use hyper::{HeaderMap, Method, Response};
+use hyper::{HeaderMap, Method};
 use url::Url;
 
 use super::call::Call;
 use super::failure::Failure;
-use super::tape::Take;
-use super::usage::Demand;
-use super::{Account, Answer, ModelDoor, Trouble, pass_on_error, reply};
-use crate::gateway::Body;
-use crate::gateway::upstream::{Addresses, is_untrusted_certificate};
-use crate::journal::event::{Outcome, Stop};
+use super::proxy::{ModelDoor, Trouble};
+use super::reply::{self, Answer};
+use super::tape::ExchangeRecorder;
+use super::usage::RequestEstimate;
+use crate::gateway::upstream::Addresses;
 
-/// A server that has never answered is more likely misnamed than down.
-const MAX_FIRST_ATTEMPTS: u32 = 3;
+/// A validated request, which can be sent more than once.
+pub(super) struct ProviderRequest {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl ProviderRequest {
+    fn build(&self) -> reqwest::Request {
+        let mut request = reqwest::Request::new(Method::POST, self.url.clone());
+        *request.headers_mut() = self.headers.clone();
+        *request.body_mut() = Some(self.body.clone().into());
+        request
+    }
+}
 
 impl ModelDoor {
-    /// Sends the request until the provider takes it, or answers in the provider's place.
-    pub(super) async fn exchange(
+    /// Sends the request until the provider accepts it, or the proxy gives up.
+    pub(super) async fn send_with_retries(
         self: &Arc<Self>,
-        (url, headers, bytes): (Url, HeaderMap, Bytes),
-        demand: &Demand,
-        take: &mut Take,
+        request: ProviderRequest,
+        estimate: &RequestEstimate,
+        recorder: &mut ExchangeRecorder,
     ) -> Result<Answer> {
         let mut held = Duration::ZERO;
         loop {
-            let earlier = self.trouble.borrow().clone();
-            if let Some(trouble) = earlier {
-                return Ok(Err(self.give_up(trouble)));
+            if let Some(error) = self.pending_error() {
+                return Ok(Answer::Error(self.give_up(error)));
             }
-            let Some(meter) = self.board.budget.admit(demand).await? else {
-                return Ok(Err(self.give_up(Trouble::Spent)));
+            let Some(meter) = self.shared.budget.reserve(estimate).await? else {
+                return Ok(Answer::Error(self.give_up(Trouble::Spent)));
             };
-            let mut request = reqwest::Request::new(Method::POST, url.clone());
-            (*request.headers_mut(), *request.body_mut()) =
-                (headers.clone(), Some(bytes.clone().into()));
             let mut call = Call::new(self.clone(), meter);
-            call.awaits_stream = demand.is_stream;
-            let sent = call.listen(self.board.upstream.send(request, Addresses::Any)).await;
-            call.awaits_stream = false;
-            let failure = match sent {
-                // A captive portal or a company's proxy has answered in the provider's place.
-                Ok(Ok(reply)) if reply.status().is_success() && is_web_page(reply.headers()) => {
-                    call.meter.waive();
-                    let error = anyhow!("a web page came in place of a reply");
-                    Failure::Unreachable { never_sent: true, error }
-                }
-                Ok(Ok(reply)) if reply.status().is_success() => {
-                    call.meter.status = Some(reply.status());
-                    return Ok(Ok((reply, call)));
-                }
-                Ok(Ok(reply)) => {
-                    let (status, headers) = (reply.status(), reply.headers().clone());
-                    call.meter.status = Some(status);
-                    call.meter.waive();
-                    let body = call.listen(reply::read_whole(reply)).await;
-                    let body = body.ok().and_then(Result::ok).unwrap_or_default();
-                    let body = self.hidden.redact(&body).into_owned();
-                    match Failure::of(status, &headers, &body) {
-                        Some(failure) => failure,
-                        None => return Ok(Err(pass_on_error(status, body, take))),
-                    }
-                }
-                Ok(Err(error)) => {
-                    let never_sent = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-                    // A request that did arrive may be billed.
-                    if never_sent {
-                        call.meter.waive();
-                    }
-                    Failure::Unreachable { never_sent, error }
-                }
-                Err(stall) => Failure::Busy { reason: stall.to_string(), retry_after: None },
+            call.awaits_stream = estimate.is_stream;
+            let failure = match self.send_once(&request, call, recorder).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
             };
-            drop(call);
-            if let Some(response) = self.hold(self.assess(failure), &mut held).await? {
-                return Ok(Err(response));
+            if let Some(response) = self.wait_or_give_up(self.classify(failure), &mut held).await? {
+                return Ok(Answer::Error(response));
             }
         }
     }
 
-    /// Waits the trouble out, and adds that to the time for which the request was `held`. If it
-    /// cannot, it leaves the trouble to the loop, and returns the agent's last reply.
-    pub(super) async fn hold(
+    /// Makes one attempt. Unless there is a reply to relay, it drops `call`, which charges the run.
+    async fn send_once(
         &self,
-        trouble: Trouble,
-        held: &mut Duration,
-    ) -> Result<Option<Response<Body>>> {
-        match trouble {
-            Trouble::Wait { reason, duration }
-                if *held + duration <= self.patience && self.journal.may_wait(duration) =>
-            {
-                *held += duration;
-                self.journal.wait(reason, duration).await.map(|()| None)
-            }
-            trouble => Ok(Some(self.give_up(trouble))),
-        }
-    }
-
-    pub(super) fn assess(&self, failure: Failure) -> Trouble {
-        let Account { url, variable, .. } = &self.account;
-        let fatal = |reason: String, hint: &str| {
-            Trouble::Fatal(Stop::new(Outcome::Error, reason).hint(hint))
-        };
-        match failure {
-            Failure::BadKey(detail) => fatal(
-                format!("the provider refused the key in {variable} ({detail})"),
-                &format!("set {variable} to a working key"),
-            ),
-            Failure::NoCredit(detail) => fatal(
-                format!("the account behind {variable} cannot pay ({detail})"),
-                "add credit or raise the spending limit with the provider",
-            ),
-            Failure::NoQuota(detail) => fatal(
-                format!("the account behind {variable} has no quota for this model ({detail})"),
-                "turn on billing with the provider, or resume with another --model",
-            ),
-            Failure::Unreachable { error, .. }
-                if is_untrusted_certificate(&error) && !self.was_reached() =>
-            {
-                fatal(
-                    format!("the certificate of {url} is not trusted: {}", error.root_cause()),
-                    "name its certificate authority with --ca-bundle",
-                )
-            }
-            Failure::Unreachable { never_sent, error } => {
-                let reason = format!("cannot reach {url}: {}", error.root_cause());
-                let is_hopeless =
-                    self.failures_in_a_row.load(Ordering::Relaxed) + 1 >= MAX_FIRST_ATTEMPTS;
-                if never_sent && is_hopeless && !self.was_reached() {
-                    return fatal(reason, "check --model-url, your network and HTTPS_PROXY");
+        request: &ProviderRequest,
+        mut call: Call,
+        recorder: &mut ExchangeRecorder,
+    ) -> Result<Answer, Failure> {
+        let sent = call.wait_for(self.shared.upstream.send(request.build(), Addresses::Any)).await;
+        call.awaits_stream = false;
+        let reply = match sent {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(error)) => {
+                let never_sent = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
+                // A request that did arrive may be billed.
+                if never_sent {
+                    call.meter.make_free();
                 }
-                Trouble::Wait { reason, duration: self.backoff() }
+                return Err(Failure::Unreachable { never_sent, error });
             }
-            Failure::Busy { reason, retry_after } => {
-                let backoff = self.backoff();
-                Trouble::Wait { reason, duration: retry_after.unwrap_or(backoff) }
+            Err(stall) => {
+                return Err(Failure::Busy { reason: stall.to_string(), retry_after: None });
             }
+        };
+
+        let status = reply.status();
+        if status.is_success() && is_web_page(reply.headers()) {
+            // A captive portal or a company's proxy has answered in the provider's place.
+            call.meter.make_free();
+            let error = anyhow!("a web page came in place of a reply");
+            return Err(Failure::Unreachable { never_sent: true, error });
         }
-    }
+        call.meter.status = Some(status);
+        if status.is_success() {
+            return Ok(Answer::Reply(reply, Box::new(call)));
+        }
 
-    fn was_reached(&self) -> bool {
-        self.journal.read(|state| state.provider_reached)
-    }
-
-    /// Doubles from a second to a minute. Jitter keeps parallel requests apart.
-    pub(super) fn backoff(&self) -> Duration {
-        let failures = self.failures_in_a_row.fetch_add(1, Ordering::Relaxed);
-        Duration::from_secs(1 << failures.min(6)).mul_f64(0.75 + fastrand::f64() / 4.0)
+        call.meter.make_free();
+        let headers = reply.headers().clone();
+        let body = match call.wait_for(reply::read_whole(reply)).await {
+            Ok(Ok(body)) => self.redactor.redact(&body).into_owned(),
+            _ => Vec::new(),
+        };
+        match Failure::of(status, &headers, &body) {
+            Some(failure) => Err(failure),
+            None => Ok(Answer::Error(reply::relay_error(status, body, recorder))),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Server-sent events. The sandbox gets each as it was parsed here, so both ends read it alike.
+//! Parses and encodes server-sent events. The sandbox gets each event encoded anew, so it cannot
+//! read the stream differently from the proxy.
 
 use std::io;
 use std::sync::Arc;
@@ -8,15 +9,16 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use sse_stream::{Sse, SseStream};
 
-/// Fails once more than `most` bytes have come without an event. The parser itself has no limit.
+/// Parses a stream of bytes into events. Fails once more than `max_bytes` have come without an
+/// event, since the parser itself has no limit.
 pub fn events<E: std::error::Error + Send + Sync + 'static>(
     chunks: impl Stream<Item = Result<Bytes, E>>,
-    most: usize,
+    max_bytes: usize,
 ) -> impl Stream<Item = Result<Sse, sse_stream::Error>> {
     let pending = Arc::new(AtomicUsize::new(0));
     let counted = pending.clone();
     let chunks = chunks.map(move |chunk| match chunk {
-        Ok(chunk) if counted.fetch_add(chunk.len(), Ordering::Relaxed) > most => {
+        Ok(chunk) if counted.fetch_add(chunk.len(), Ordering::Relaxed) > max_bytes => {
             Err(io::Error::other("an event is too large"))
         }
         chunk => chunk.map_err(io::Error::other),
@@ -24,6 +26,7 @@ pub fn events<E: std::error::Error + Send + Sync + 'static>(
     SseStream::from_bytes_stream(chunks).inspect(move |_| pending.store(0, Ordering::Relaxed))
 }
 
+/// An event's name and data, in the wire format.
 pub fn encode(event: &Sse) -> String {
     let name = event.event.iter().map(|name| format!("event: {name}\n"));
     let data =

@@ -1,4 +1,4 @@
-//! The stored form of one turn's model exchanges: a file of JSON lines.
+//! Records model exchanges, in one file of JSON lines for each turn.
 //!
 //! Each request repeats its tools and its history, so these are stored once, as numbered parts.
 
@@ -18,36 +18,41 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use crate::journal::Journal;
 use crate::text::secrets::{Known, digest};
 
-/// Of one turn. Money bounds the rest, but a local model costs none.
-pub(super) const MAX_TAPE_BYTES: u64 = 256 << 20;
-/// Each takes memory for as long as the turn lasts.
+/// The most that is recorded of one turn. The cost limit usually bounds it, but a local model is
+/// free.
+pub(super) const MAX_RECORDING_BYTES: u64 = 256 << 20;
+/// The most parts in one turn. Each takes memory until the turn ends.
 const MAX_PARTS: usize = 100_000;
-const TOO_MUCH: &str = "one iteration's come to over 256 MiB or 100,000 messages";
+const TOO_LARGE: &str = "one iteration's come to over 256 MiB or 100,000 messages";
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// The keys under which a stream sends text in pieces.
-const PIECES: [&str; 6] = ["text", "thinking", "partial_json", "delta", "content", "arguments"];
+const DELTA_KEYS: [&str; 6] = ["text", "thinking", "partial_json", "delta", "content", "arguments"];
 
+/// One line of a recording.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Entry {
-    /// Parts are numbered from 0, in the file's order.
+    /// A message, a tool or another value of a request. Parts are numbered from 0, in the file's
+    /// order.
     Part(Value),
     Exchange(Exchange),
 }
 
+/// One request and its reply.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Exchange {
     pub path: String,
-    /// Without one, the reply answers the next request that offers tools.
+    /// The request's fields. Without them, the reply answers the next request that offers tools.
     pub request: Option<BTreeMap<String, Field>>,
     pub status: u16,
     pub content_type: String,
     pub reply: String,
-    /// The provider broke off after this much.
+    /// Whether the provider broke off the reply.
     #[serde(default)]
     pub is_cut: bool,
 }
 
+/// A request's field, as the number of its part, or the numbers of its items.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(super) enum Field {
@@ -55,47 +60,62 @@ pub(super) enum Field {
     List(Vec<usize>),
 }
 
+/// The path of one turn's recording.
 pub(super) fn file_of(folder: &Path, turn: u32) -> PathBuf {
     folder.join(format!("{turn}.jsonl"))
 }
 
+/// Writes a run's exchanges to a folder, with secrets redacted.
 pub struct Recorder {
     folder: PathBuf,
-    hidden: Known,
+    redactor: Known,
     journal: Journal,
-    reel: Mutex<Reel>,
-    /// Each write waits for the one before it.
+    current: Mutex<TurnFile>,
+    /// The latest background write. Each write waits for the one before it.
     last_write: Mutex<Option<JoinHandle<()>>>,
 }
 
+/// What has been written to the current turn's file.
 #[derive(Default)]
-struct Reel {
+struct TurnFile {
     turn: u32,
     /// Each part's number, by its digest.
     parts: HashMap<String, usize>,
     bytes: u64,
 }
 
+impl TurnFile {
+    /// Returns the number of a part. If the part is new, appends its line to `lines`.
+    fn add_part(&mut self, json: &str, lines: &mut String) -> usize {
+        let next = self.parts.len();
+        *self.parts.entry(digest(json.as_bytes())).or_insert_with(|| {
+            *lines += &format!("{{\"part\":{json}}}\n");
+            next
+        })
+    }
+}
+
 impl Recorder {
-    pub fn new(folder: PathBuf, hidden: Known, journal: Journal) -> Arc<Self> {
+    pub fn new(folder: PathBuf, redactor: Known, journal: Journal) -> Arc<Self> {
         Arc::new(Self {
             folder,
-            hidden,
+            redactor,
             journal,
-            reel: Mutex::default(),
+            current: Mutex::default(),
             last_write: Mutex::default(),
         })
     }
 
-    /// `slot` is held until the exchange is written, which bounds the requests that wait for that.
+    /// Starts to record an exchange. `slot` is held until it is written, which bounds the number of
+    /// requests that wait to be written.
     pub(super) fn begin(
         self: &Arc<Self>,
         path: &str,
         request: Bytes,
         slot: OwnedSemaphorePermit,
-    ) -> Take {
+    ) -> ExchangeRecorder {
         let exchange = Exchange { path: path.to_owned(), ..Exchange::default() };
-        Take {
+        ExchangeRecorder {
             recorder: self.clone(),
             turn: self.journal.read(|state| state.turns),
             request,
@@ -120,54 +140,51 @@ impl Recorder {
     }
 
     fn write(&self, turn: u32, request: &[u8], mut exchange: Exchange) -> Result<()> {
-        let mut reel = self.reel.lock().unwrap_or_else(PoisonError::into_inner);
-        if reel.turn != turn {
-            *reel = Reel { turn, ..Reel::default() };
+        let mut file = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if file.turn != turn {
+            *file = TurnFile { turn, ..TurnFile::default() };
         }
-        // Unless all of it is written, later numbers would name the wrong parts.
-        let written = std::mem::replace(&mut reel.bytes, u64::MAX);
-        ensure!(written < MAX_TAPE_BYTES && reel.parts.len() < MAX_PARTS, TOO_MUCH);
+        // The file counts as full until this write succeeds. After a partial write, later numbers
+        // would name the wrong parts.
+        let written = std::mem::replace(&mut file.bytes, u64::MAX);
+        ensure!(written < MAX_RECORDING_BYTES && file.parts.len() < MAX_PARTS, TOO_LARGE);
         let mut lines = String::new();
-        let mut number = |part: &Value| {
-            let (text, next) = (self.hidden.redact_text(&part.to_string()), reel.parts.len());
-            *reel.parts.entry(digest(text.as_bytes())).or_insert_with(|| {
-                lines += &format!("{{\"part\":{text}}}\n");
-                next
-            })
-        };
-        let fields: BTreeMap<String, Value> = serde_json::from_slice(request)?;
-        let fields = fields.iter().map(|(key, value)| {
-            let field = match value {
-                Value::Array(items) => Field::List(items.iter().map(&mut number).collect()),
-                whole => Field::Part(number(whole)),
+        let mut fields = BTreeMap::new();
+        for (key, value) in serde_json::from_slice::<BTreeMap<String, Value>>(request)? {
+            let mut add = |part: &Value| {
+                file.add_part(&self.redactor.redact_text(&part.to_string()), &mut lines)
             };
-            (self.hidden.redact_text(key), field)
-        });
-        exchange.request = Some(fields.collect());
-        exchange.reply = self.hidden.redact_text(&exchange.reply);
-        if self.hidden.appear_in(joined_pieces(&exchange.reply).as_bytes()) {
+            let field = match &value {
+                Value::Array(items) => Field::List(items.iter().map(add).collect()),
+                whole => Field::Part(add(whole)),
+            };
+            fields.insert(self.redactor.redact_text(&key), field);
+        }
+        exchange.request = Some(fields);
+        exchange.reply = self.redactor.redact_text(&exchange.reply);
+        if self.redactor.appear_in(streamed_text(&exchange.reply).as_bytes()) {
             self.journal.warn("a reply spelt out a hidden value, so it is not recorded, and the run will not replay".into())?;
             exchange.reply.clear();
         }
         lines += &(serde_json::to_string(&Entry::Exchange(exchange))? + "\n");
         let total = written.saturating_add(lines.len() as u64);
-        ensure!(total <= MAX_TAPE_BYTES, TOO_MUCH);
+        ensure!(total <= MAX_RECORDING_BYTES, TOO_LARGE);
         fs_err::create_dir_all(&self.folder)?;
         fs_err::OpenOptions::new()
             .create(true)
             .append(true)
             .open(file_of(&self.folder, turn))?
             .write_all(lines.as_bytes())?;
-        reel.bytes = total;
+        file.bytes = total;
         Ok(())
     }
 }
 
-/// What a stream's events spell together.
-fn joined_pieces(reply: &str) -> String {
+/// The text of a stream's events, joined. A secret may be split over several of them.
+fn streamed_text(reply: &str) -> String {
     fn add(key: &str, value: &Value, text: &mut String) {
         match value {
-            Value::String(piece) if PIECES.contains(&key) => text.push_str(piece),
+            Value::String(piece) if DELTA_KEYS.contains(&key) => text.push_str(piece),
             Value::Array(items) => items.iter().for_each(|item| add(key, item, text)),
             Value::Object(fields) => fields.iter().for_each(|(key, value)| add(key, value, text)),
             _ => {}
@@ -176,13 +193,15 @@ fn joined_pieces(reply: &str) -> String {
     let mut text = String::new();
     let events =
         reply.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok());
-    events.for_each(|event| add("", &event, &mut text));
+    for event in events {
+        add("", &event, &mut text);
+    }
     text
 }
 
-/// One exchange under way. Dropping it records what the agent was given, on another thread, so
-/// that the reply waits for none of that work.
-pub(super) struct Take {
+/// Collects one exchange under way. Dropping it writes what the agent received, on another thread,
+/// so that the reply is not delayed.
+pub(super) struct ExchangeRecorder {
     recorder: Arc<Recorder>,
     turn: u32,
     request: Bytes,
@@ -190,12 +209,14 @@ pub(super) struct Take {
     slot: Option<OwnedSemaphorePermit>,
 }
 
-impl Take {
-    pub fn open_reply(&mut self, status: hyper::StatusCode, content_type: &str) {
-        (self.exchange.status, self.exchange.content_type) =
-            (status.as_u16(), content_type.to_owned());
+impl ExchangeRecorder {
+    /// Notes the status and type of the reply. An exchange without a reply is not written.
+    pub fn start_reply(&mut self, status: hyper::StatusCode, content_type: &str) {
+        self.exchange.status = status.as_u16();
+        self.exchange.content_type = content_type.to_owned();
     }
 
+    /// Appends to the reply, unless that has reached its size limit.
     pub fn add(&mut self, text: &str) {
         if self.exchange.reply.len() < MAX_REPLY_BYTES {
             self.exchange.reply += text;
@@ -203,13 +224,15 @@ impl Take {
     }
 }
 
-impl Drop for Take {
+impl Drop for ExchangeRecorder {
     fn drop(&mut self) {
         let exchange = std::mem::take(&mut self.exchange);
         if exchange.status == 0 {
             return;
         }
-        let (recorder, turn, request) = (self.recorder.clone(), self.turn, self.request.clone());
+        let recorder = self.recorder.clone();
+        let turn = self.turn;
+        let request = self.request.clone();
         let slot = self.slot.take();
         self.recorder.in_background(move || {
             if let Err(error) = recorder.write(turn, &request, exchange) {

@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::api::Dialect;
 
-/// An agent answers a call to a tool that it lacks with an error, which tells the model why, and
-/// carries on.
-const REFUSED: &str = "refused_by_policy__";
+/// Put before the name of a forbidden tool. An agent answers a call to an unknown tool with an
+/// error, which tells the model why, and carries on.
+const REFUSED_PREFIX: &str = "refused_by_policy__";
 
+/// The tools that a model may be offered, and may call.
 #[derive(Clone, Debug, Default)]
 pub struct ToolFilter {
     /// Names, or prefixes that end in `*`. `None` allows every tool that runs in the sandbox.
@@ -18,16 +19,18 @@ pub struct ToolFilter {
 
 impl ToolFilter {
     pub fn allows(&self, tool: &str) -> bool {
-        let matches = |name: &String| {
-            name.strip_suffix('*').map_or(name == tool, |prefix| tool.starts_with(prefix))
+        let matches = |name: &String| match name.strip_suffix('*') {
+            Some(prefix) => tool.starts_with(prefix),
+            None => name == tool,
         };
         self.names.as_ref().is_none_or(|names| names.iter().any(matches))
     }
 
-    /// Renames each call to a tool that is not allowed, and returns those tools. Agents run tools
-    /// that the request never offered. A call's name comes in its first event, so nothing is held back.
-    pub(super) fn screen(&self, dialect: Dialect, event: &mut Value) -> Vec<String> {
-        let places: &[&str] = match dialect {
+    /// Renames each call to a tool that is not allowed, and returns those tools. This is needed
+    /// because agents run tools that the request never offered. A call's name comes in its first
+    /// event, so no event is held back.
+    pub(super) fn filter_calls(&self, dialect: Dialect, event: &mut Value) -> Vec<String> {
+        let paths: &[&str] = match dialect {
             Dialect::Messages => &["content_block", "content/*", "message/content/*"],
             Dialect::Responses => &["item", "output/*", "response/output/*"],
             Dialect::Chat => &[
@@ -41,13 +44,13 @@ impl ToolFilter {
             Dialect::Gemini => &["candidates/*/content/parts/*/functionCall"],
         };
         let mut refused = Vec::new();
-        for place in places {
-            each(event, place, &mut |call| refused.extend(self.screen_call(call)));
+        for path in paths {
+            visit_path(event, path, &mut |call| refused.extend(self.filter_call(call)));
         }
         refused
     }
 
-    fn screen_call(&self, call: &mut Value) -> Option<String> {
+    fn filter_call(&self, call: &mut Value) -> Option<String> {
         let (name, is_built_in) = match call["type"].as_str() {
             None | Some("tool_use" | "function_call" | "custom_tool_call") => {
                 (call["name"].as_str()?, false)
@@ -64,23 +67,26 @@ impl ToolFilter {
         if is_built_in {
             *call = json!({"type": "function_call", "id": call["id"], "call_id": call["call_id"], "arguments": "{}"});
         }
-        call["name"] = format!("{REFUSED}{name}").chars().take(64).collect::<String>().into();
+        call["name"] =
+            format!("{REFUSED_PREFIX}{name}").chars().take(64).collect::<String>().into();
         Some(name)
     }
 }
 
 /// Visits what lies at a path through a JSON value. `*` is every item of a list.
-fn each(value: &mut Value, path: &str, visit: &mut impl FnMut(&mut Value)) {
+fn visit_path(value: &mut Value, path: &str, visit: &mut impl FnMut(&mut Value)) {
     if path.is_empty() {
         return visit(value);
     }
-    match (path.split_once('/').unwrap_or((path, "")), value) {
-        (("*", rest), Value::Array(items)) => {
-            items.iter_mut().for_each(|item| each(item, rest, visit))
+    let (key, rest) = path.split_once('/').unwrap_or((path, ""));
+    if key == "*"
+        && let Value::Array(items) = value
+    {
+        for item in items {
+            visit_path(item, rest, visit);
         }
-        ((key, rest), value) => {
-            value.get_mut(key).into_iter().for_each(|inner| each(inner, rest, visit))
-        }
+    } else if let Some(inner) = value.get_mut(key) {
+        visit_path(inner, rest, visit);
     }
 }
 
@@ -117,11 +123,11 @@ mod tests {
         for ((dialect, mut event), (_, expected)) in
             events("Bash").into_iter().zip(events("refused_by_policy__Bash"))
         {
-            assert_eq!(filter.screen(dialect, &mut event), ["Bash"]);
+            assert_eq!(filter.filter_calls(dialect, &mut event), ["Bash"]);
             assert_eq!(event, expected);
         }
         for (dialect, mut event) in events("Read").into_iter().chain(events("mcp__db")) {
-            assert_eq!(filter.screen(dialect, &mut event), [""; 0]);
+            assert_eq!(filter.filter_calls(dialect, &mut event), [""; 0]);
         }
     }
 }

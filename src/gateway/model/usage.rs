@@ -6,15 +6,19 @@ use serde_json::Value;
 
 use super::api::{Dialect, Route};
 
-/// Code runs to about three or four bytes a token, so this errs on the dear side.
+/// Code runs to about three or four bytes a token, so this errs on the expensive side.
 const BYTES_PER_TOKEN: u64 = 3;
-/// Faster than today's large models write. It accounts for reasoning that a reply does not show.
+/// The assumed speed of a reply that was cut off, which is faster than today's large models write.
+/// It accounts for reasoning that a reply does not show.
 const TOKENS_PER_SECOND: f64 = 150.0;
 const DEFAULT_MAX_OUTPUT: u64 = 128_000;
-/// For a reply that was on its way when ralphbox was killed.
+/// The assumed output of a reply that was under way when ralphbox was killed.
 const LOST_REPLY_TOKENS: u64 = 4096;
+/// Reported counts are capped at this, so that their sums cannot overflow.
+const MAX_COUNT: u64 = 1 << 40;
 
-/// `input` is what was neither read from the cache nor written to it.
+/// The tokens and searches of one exchange. `input` is what was neither read from the cache nor
+/// written to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub input: u64,
@@ -25,9 +29,9 @@ pub struct Usage {
     pub searches: u64,
 }
 
-/// What a request can cost.
+/// What is known of the cost of a request before it is sent.
 #[derive(Clone, Debug)]
-pub struct Demand {
+pub struct RequestEstimate {
     /// `None` if the request is free.
     pub model: Option<String>,
     pub is_stream: bool,
@@ -35,11 +39,13 @@ pub struct Demand {
     max_output: u64,
 }
 
-impl Demand {
-    pub fn for_free(&self) -> Self {
+impl RequestEstimate {
+    /// The same request, free of charge.
+    pub fn without_cost(&self) -> Self {
         Self { model: None, ..self.clone() }
     }
 
+    /// Estimates a request from its route, its body and the size of that body.
     pub fn of(route: &Route, body: &Value, bytes: usize) -> Self {
         let number =
             |paths: &[&str]| paths.iter().filter_map(|path| body.pointer(path)?.as_u64()).max();
@@ -56,7 +62,7 @@ impl Demand {
         ]);
         let model = route.model.as_deref().or(body["model"].as_str()).unwrap_or_default();
         Self {
-            model: route.generates.then(|| crate::text::clip(model, 100)),
+            model: if route.generates { Some(crate::text::clip(model, 100)) } else { None },
             is_stream: route.streams || body["stream"] == true,
             bytes: bytes as u64,
             max_output: limit
@@ -66,11 +72,12 @@ impl Demand {
         }
     }
 
-    /// No token is shorter than a byte.
+    /// The most that the request can use. No token is shorter than a byte.
     pub fn worst_case(&self) -> Usage {
         Usage { cache_write_1h: self.bytes, output: self.max_output, ..Usage::default() }
     }
 
+    /// The usage to assume if the reply is never seen.
     pub fn if_lost(&self) -> Usage {
         Usage {
             input: self.bytes / BYTES_PER_TOKEN,
@@ -80,19 +87,21 @@ impl Demand {
     }
 }
 
-/// What a reply has said of its usage so far.
+/// Collects a reply's usage from its events.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct UsageCounter {
     reported: Option<Usage>,
     /// Whether the final count has come.
-    pub complete: bool,
+    pub is_complete: bool,
+    /// The size of the output so far.
     written_bytes: u64,
+    /// The number of Google searches.
     queries: u64,
     pub model: Option<String>,
 }
 
-impl Tally {
-    /// Takes one event of a stream, or a whole reply.
+impl UsageCounter {
+    /// Counts one event of a stream, or a whole reply.
     pub fn observe(&mut self, dialect: Dialect, event: &Value) {
         let reply = ["message", "response"]
             .iter()
@@ -117,91 +126,102 @@ impl Tally {
         if !usage.is_object() {
             return;
         }
-        let count =
-            |path: &str| usage.pointer(path).and_then(Value::as_u64).unwrap_or(0).min(1 << 40);
-        let split = |total: u64, cache_read: u64, cache_write: u64, output| Usage {
-            input: total.saturating_sub(cache_read + cache_write),
-            cache_read,
-            cache_write,
-            output,
-            ..Usage::default()
-        };
-        let open_ai = |input: &str, output: &str| {
-            let detail = |name| count(&format!("/{input}_details/{name}"));
-            split(
-                count(&format!("/{input}")),
-                detail("cached_tokens"),
-                detail("cache_write_tokens"),
-                count(output),
-            )
-        };
-        let before = self.reported.unwrap_or_default();
-        let (usage, complete) = match dialect {
-            // The counts are running totals, and the last event may leave some out.
-            Dialect::Messages => {
-                let cache_write_1h =
-                    count("/cache_creation/ephemeral_1h_input_tokens").max(before.cache_write_1h);
-                // What the server spends on compacting a conversation is listed apart.
-                let count = |path: &str| {
-                    let passes = usage["iterations"].as_array().into_iter().flatten();
-                    let compactions = passes.filter(|pass| pass["type"] == "compaction");
-                    let apart = compactions.filter_map(|pass| pass.pointer(path)?.as_u64());
-                    count(path) + apart.fold(0, u64::saturating_add).min(1 << 40)
-                };
-                let usage = Usage {
-                    input: count("/input_tokens").max(before.input),
-                    cache_read: count("/cache_read_input_tokens").max(before.cache_read),
-                    cache_write: count("/cache_creation_input_tokens")
-                        .saturating_sub(cache_write_1h)
-                        .max(before.cache_write),
-                    cache_write_1h,
-                    output: count("/output_tokens").max(before.output),
-                    searches: count("/server_tool_use/web_search_requests").max(before.searches),
-                };
-                (usage, event["type"] != "message_start")
-            }
+        self.reported = Some(match dialect {
+            Dialect::Messages => messages_usage(usage, self.reported.unwrap_or_default()),
             Dialect::Responses => {
                 let items = reply["output"].as_array().into_iter().flatten();
                 let searches =
                     items.filter(|item| item["type"] == "web_search_call").count() as u64;
-                (
-                    Usage { searches, ..open_ai("input_tokens", "/output_tokens") },
-                    reply["status"] != "in_progress",
-                )
+                Usage { searches, ..openai_usage(usage, "input_tokens", "output_tokens") }
             }
-            Dialect::Chat => (open_ai("prompt_tokens", "/completion_tokens"), true),
+            Dialect::Chat => openai_usage(usage, "prompt_tokens", "completion_tokens"),
+            Dialect::Gemini => gemini_usage(usage),
+        });
+        self.is_complete |= match dialect {
+            Dialect::Messages => event["type"] != "message_start",
+            Dialect::Responses => reply["status"] != "in_progress",
+            Dialect::Chat => true,
             Dialect::Gemini => {
-                let input = count("/promptTokenCount") + count("/toolUsePromptTokenCount");
-                let output = count("/candidatesTokenCount") + count("/thoughtsTokenCount");
-                let is_last = event["candidates"]
-                    .get(0)
-                    .is_none_or(|first| first.get("finishReason").is_some());
-                (split(input, count("/cachedContentTokenCount"), 0, output), is_last)
+                event["candidates"].get(0).is_none_or(|first| first.get("finishReason").is_some())
             }
         };
-        self.reported = Some(usage);
-        self.complete |= complete;
     }
 
-    /// Whether the reply has neither said nor counted anything.
+    /// Whether the reply has had neither output nor token counts.
     pub fn is_empty(&self) -> bool {
         self.reported.is_none() && self.written_bytes == 0
     }
 
-    /// A reply that was cut off is billed for what the model had written, so it is estimated.
-    pub fn total(&self, demand: &Demand, elapsed: Duration) -> Usage {
-        let mut usage = self.reported.unwrap_or(Usage { output: 0, ..demand.if_lost() });
+    /// The usage to charge. A reply that was cut off is billed for what the model had written, so
+    /// its output is estimated.
+    pub fn total(&self, estimate: &RequestEstimate, elapsed: Duration) -> Usage {
+        let mut usage = self.reported.unwrap_or(Usage { output: 0, ..estimate.if_lost() });
         usage.searches += self.queries;
-        if !self.complete {
+        if !self.is_complete {
             let by_time = (elapsed.as_secs_f64() * TOKENS_PER_SECOND) as u64;
-            usage.output = usage
-                .output
-                .max(by_time.max(self.written_bytes / BYTES_PER_TOKEN).min(demand.max_output));
+            let by_size = self.written_bytes / BYTES_PER_TOKEN;
+            let estimated = by_time.max(by_size).min(estimate.max_output);
+            usage.output = usage.output.max(estimated);
         }
         usage
     }
 }
 
+/// The number at a JSON pointer, or 0.
+fn count_at(usage: &Value, path: &str) -> u64 {
+    usage.pointer(path).and_then(Value::as_u64).unwrap_or(0).min(MAX_COUNT)
+}
+
+/// Reads Anthropic's counts. They are running totals, and the last event may leave some out, so
+/// none falls below what it was `before`.
+fn messages_usage(usage: &Value, before: Usage) -> Usage {
+    // What the server spends on compacting a conversation is listed separately.
+    let count = |path: &str| {
+        let passes = usage["iterations"].as_array().into_iter().flatten();
+        let compactions = passes.filter(|pass| pass["type"] == "compaction");
+        let extra = compactions.filter_map(|pass| pass.pointer(path)?.as_u64());
+        count_at(usage, path) + extra.fold(0, u64::saturating_add).min(MAX_COUNT)
+    };
+    let cache_write_1h =
+        count_at(usage, "/cache_creation/ephemeral_1h_input_tokens").max(before.cache_write_1h);
+    Usage {
+        input: count("/input_tokens").max(before.input),
+        cache_read: count("/cache_read_input_tokens").max(before.cache_read),
+        cache_write: count("/cache_creation_input_tokens")
+            .saturating_sub(cache_write_1h)
+            .max(before.cache_write),
+        cache_write_1h,
+        output: count("/output_tokens").max(before.output),
+        searches: count("/server_tool_use/web_search_requests").max(before.searches),
+    }
+}
+
+/// Reads OpenAI's counts, whose input includes the cached tokens. Its two APIs use different keys.
+fn openai_usage(usage: &Value, input_key: &str, output_key: &str) -> Usage {
+    let cache_read = count_at(usage, &format!("/{input_key}_details/cached_tokens"));
+    let cache_write = count_at(usage, &format!("/{input_key}_details/cache_write_tokens"));
+    Usage {
+        input: count_at(usage, &format!("/{input_key}")).saturating_sub(cache_read + cache_write),
+        cache_read,
+        cache_write,
+        output: count_at(usage, &format!("/{output_key}")),
+        ..Usage::default()
+    }
+}
+
+/// Reads Google's counts, whose input includes the cached tokens.
+fn gemini_usage(usage: &Value) -> Usage {
+    let input = count_at(usage, "/promptTokenCount") + count_at(usage, "/toolUsePromptTokenCount");
+    let cache_read = count_at(usage, "/cachedContentTokenCount");
+    Usage {
+        input: input.saturating_sub(cache_read),
+        cache_read,
+        output: count_at(usage, "/candidatesTokenCount") + count_at(usage, "/thoughtsTokenCount"),
+        ..Usage::default()
+    }
+}
+
+/// The total length of the strings in a value, apart from those under `type`.
 pub fn text_bytes(value: &Value) -> u64 {
     match value {
         Value::String(text) => text.len() as u64,
@@ -222,10 +242,10 @@ mod tests {
     use super::*;
 
     fn total(dialect: Dialect, events: &[Value]) -> Usage {
-        let mut tally = Tally::default();
-        events.iter().for_each(|event| tally.observe(dialect, event));
-        tally.total(
-            &Demand { model: None, is_stream: true, bytes: 900, max_output: 5000 },
+        let mut counter = UsageCounter::default();
+        events.iter().for_each(|event| counter.observe(dialect, event));
+        counter.total(
+            &RequestEstimate { model: None, is_stream: true, bytes: 900, max_output: 5000 },
             Duration::ZERO,
         )
     }

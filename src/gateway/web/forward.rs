@@ -1,22 +1,29 @@
-//! Passes on the requests that the web door can read.
+//! Forwards the requests that the HTTP proxy can read: plain HTTP, and intercepted TLS.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
+use url::Url;
 
-use super::Passage;
+use super::connection::{Attempt, HostConnection};
+use super::shelf::{CacheEntry, Shelf};
 use crate::config::hosts::{Endpoint, Host};
 use crate::config::policy::Access;
+use crate::gateway::http::{Body, only_headers, text_response};
 use crate::gateway::upstream::{is_loopback, url_of};
-use crate::gateway::{Body, only_headers, text_response};
 use crate::journal::event::NetworkRefusal;
 use crate::text;
 
-/// All that a download needs. No credential, cookie or method override gets through.
+/// The headers that a read-only host gets, which are all that a download needs. No credential,
+/// cookie or method override gets through.
 const READ_ONLY_HEADERS: [&str; 7] =
     ["accept", "accept-encoding", "user-agent", "range", "if-", "cache-control", "git-protocol"];
+/// Headers that describe one connection, and that a proxy does not forward.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "proxy-connection",
@@ -31,100 +38,180 @@ const HOP_BY_HOP: [&str; 9] = [
 const MAX_FETCH_BYTES: usize = 16 << 20;
 const GO_PROXY: &str = "proxy.golang.org";
 
-impl Passage {
+/// What a request does, as far as the proxy can tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RequestKind {
+    /// Part of a fetch from a repository that the policy lists.
+    GitFetch,
+    /// GET or HEAD, without a body.
+    Download,
+    /// Anything else, which might write.
+    Other,
+}
+
+/// A request that has been read, and is not yet sent on.
+struct PendingRequest {
+    parts: Parts,
+    url: Url,
+    kind: RequestKind,
+    body: Option<reqwest::Body>,
+    /// Set if the download cache applies to the request.
+    cached: Option<Cached>,
+}
+
+struct Cached {
+    cache: Arc<Shelf>,
+    entry: CacheEntry,
+}
+
+impl HostConnection {
+    /// Answers one request: with a refusal, from the download cache, or from the server.
     pub(super) async fn forward(
         &self,
         scheme: &str,
         request: Request<Incoming>,
     ) -> Result<Response<Body>> {
-        let (mut parts, body) = request.into_parts();
-        let named = parts
-            .headers
-            .get(header::HOST)
-            .map(|host| Endpoint::parse(host.to_str().unwrap_or_default(), self.to.port));
-        if named.is_some_and(|named| named.as_ref() != Ok(&self.to)) {
+        if self.names_another_host(request.headers()) {
             return self.refuse(NetworkRefusal::NameMismatch);
         }
-        let (web, url) = (&self.context.web, url_of(scheme, &self.to, &parts.uri)?);
-        let method = parts.method.as_str();
-        let is_fetch = web.network.git.iter().any(|known| known.is_fetched_by(method, &url));
-        let is_download = matches!(parts.method, Method::GET | Method::HEAD)
-            && body.is_end_stream()
-            && !self.is_git_host;
-        let shelf = self.context.shelf.as_ref();
-        let shelf = shelf.filter(|_| self.access != Access::Open && (is_fetch || is_download));
-        let (body, shelf) = match shelf {
-            None if body.is_end_stream() => (None, None),
-            None => (Some(reqwest::Body::wrap_stream(body.into_data_stream())), None),
-            // Git says in the body which commits it wants.
-            Some(shelf) => {
-                let body = Limited::new(body, MAX_FETCH_BYTES).collect().await;
-                let body = body.map_err(anyhow::Error::from_boxed)?.to_bytes();
-                let place = shelf.place(&parts.method, &url, &parts.headers, &body);
-                ((!body.is_empty()).then(|| body.into()), Some((shelf, place)))
-            }
-        };
+        let mut request = self.read_request(scheme, request).await?;
         if self.access == Access::Refused {
-            if let Some(answer) = shelf.and_then(|(_, place)| place.last_answer()) {
-                return Ok(answer);
-            }
-            return self.refuse(NetworkRefusal::RegistriesClosed(text::clip(url.path(), 120)));
+            return self.respond_offline(&request);
         }
         if self.access == Access::ReadOnly {
-            if !is_fetch && !is_download {
-                return self.refuse(NetworkRefusal::NotReadOnly(text::clip(
-                    &format!("{} {}", parts.method, url.path()),
-                    120,
-                )));
+            if let Some(response) = self.restrict_to_reading(&mut request)? {
+                return Ok(response);
             }
-            let body_headers: &[&str] = if is_fetch { &["content-"] } else { &[] };
-            parts.headers =
-                only_headers(&parts.headers, &[&READ_ONLY_HEADERS, body_headers].concat());
-            if !stop_go_proxy_fetching(&self.to.host, url.path(), &mut parts.headers) {
-                return Ok(text_response(
-                    StatusCode::NOT_FOUND,
-                    "ralphbox: the checksum database is closed",
-                ));
-            }
-            if let Some((shelf, place)) = &shelf {
-                if let Some(answer) = shelf.current_answer(place) {
-                    return Ok(answer);
+            if let Some(Cached { cache, entry }) = &request.cached {
+                if let Some(response) = cache.fresh_response(entry) {
+                    return Ok(response);
                 }
-                // Only a whole answer can be kept.
+                // Only a whole response can be cached.
                 for name in [header::RANGE, header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE] {
-                    parts.headers.remove(name);
+                    request.parts.headers.remove(name);
                 }
             }
-            // The sandbox picks the scheme, and must not be able to put the credential on the wire.
-            if scheme == "https" || is_loopback(&self.to.host) {
-                parts.headers.extend(
-                    web.authorization(&self.to)?.map(|value| (header::AUTHORIZATION, value)),
-                );
+            // The sandbox picks the scheme, and must not get the credential sent in clear text.
+            if (scheme == "https" || is_loopback(&self.to.host))
+                && let Some(value) = self.context.proxy.authorization(&self.to)?
+            {
+                request.parts.headers.insert(header::AUTHORIZATION, value);
             }
         }
-        strip_hop_by_hop(&mut parts.headers);
+        self.send(request).await
+    }
 
+    /// Whether there is a `Host` header that differs from the host of the connection.
+    fn names_another_host(&self, headers: &HeaderMap) -> bool {
+        let Some(host) = headers.get(header::HOST) else { return false };
+        let named = Endpoint::parse(host.to_str().unwrap_or_default(), self.to.port);
+        named.as_ref() != Ok(&self.to)
+    }
+
+    async fn read_request(
+        &self,
+        scheme: &str,
+        request: Request<Incoming>,
+    ) -> Result<PendingRequest> {
+        let (parts, incoming) = request.into_parts();
+        let url = url_of(scheme, &self.to, &parts.uri)?;
+        let kind = self.classify(&parts.method, &url, &incoming);
+        let is_cacheable = self.access != Access::Open && kind != RequestKind::Other;
+        let mut body = None;
+        let mut cached = None;
+        if is_cacheable && let Some(cache) = &self.context.cache {
+            // The body is part of the cache key, since git says there which commits it wants.
+            let collected = Limited::new(incoming, MAX_FETCH_BYTES).collect().await;
+            let bytes = collected.map_err(anyhow::Error::from_boxed)?.to_bytes();
+            let entry = cache.entry(&parts.method, &url, &parts.headers, &bytes);
+            cached = Some(Cached { cache: cache.clone(), entry });
+            if !bytes.is_empty() {
+                body = Some(bytes.into());
+            }
+        } else if !incoming.is_end_stream() {
+            body = Some(reqwest::Body::wrap_stream(incoming.into_data_stream()));
+        }
+        Ok(PendingRequest { parts, url, kind, body, cached })
+    }
+
+    fn classify(&self, method: &Method, url: &Url, body: &Incoming) -> RequestKind {
+        let repositories = &self.context.proxy.network.git;
+        if repositories.iter().any(|known| known.is_fetched_by(method.as_str(), url)) {
+            RequestKind::GitFetch
+        } else if matches!(*method, Method::GET | Method::HEAD)
+            && body.is_end_stream()
+            && !self.is_git_host
+        {
+            RequestKind::Download
+        } else {
+            RequestKind::Other
+        }
+    }
+
+    /// Answers a request to a closed registry from the download cache, or refuses it.
+    fn respond_offline(&self, request: &PendingRequest) -> Result<Response<Body>> {
+        if let Some(cached) = &request.cached
+            && let Some(response) = cached.entry.stored_response()
+        {
+            return Ok(response);
+        }
+        self.refuse(NetworkRefusal::RegistriesClosed(text::clip(request.url.path(), 120)))
+    }
+
+    /// Removes the headers that a read-only host must not get. Returns a refusal if the request
+    /// could still do more than read.
+    fn restrict_to_reading(&self, request: &mut PendingRequest) -> Result<Option<Response<Body>>> {
+        let PendingRequest { parts, url, kind, .. } = request;
+        let body_headers: &[&str] = match kind {
+            RequestKind::GitFetch => &["content-"],
+            RequestKind::Download => &[],
+            RequestKind::Other => {
+                let what = text::clip(&format!("{} {}", parts.method, url.path()), 120);
+                return Ok(Some(self.refuse(NetworkRefusal::NotReadOnly(what))?));
+            }
+        };
+        parts.headers = only_headers(&parts.headers, &[&READ_ONLY_HEADERS, body_headers].concat());
+        if !stop_go_proxy_fetching(&self.to.host, url.path(), &mut parts.headers) {
+            let message = "ralphbox: the checksum database is closed";
+            return Ok(Some(text_response(StatusCode::NOT_FOUND, message)));
+        }
+        Ok(None)
+    }
+
+    /// Sends the request to the server, and caches the response if the cache applies.
+    async fn send(&self, request: PendingRequest) -> Result<Response<Body>> {
+        let PendingRequest { mut parts, url, body, cached, .. } = request;
+        strip_hop_by_hop(&mut parts.headers);
         let mut request = reqwest::Request::new(parts.method, url);
         *request.headers_mut() = parts.headers;
         *request.body_mut() = body;
-        let reply = match self.reached(web.upstream.send(request, web.addresses(&self.to)).await)? {
-            Ok(reply) => Response::from(reply),
-            Err(refusal) => return Ok(refusal),
+
+        let proxy = &self.context.proxy;
+        let sent = proxy.upstream.send(request, proxy.addresses(&self.to)).await;
+        let response = match self.record_attempt(sent)? {
+            Attempt::Reached(reply) => self.response_for_sandbox(reply),
+            Attempt::Refused(response) => return Ok(response),
         };
-        let (mut parts, body) = reply.into_parts();
+        let status = response.status();
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            // A temporary failure is not cached.
+            return Ok(response);
+        }
+        let Some(Cached { cache, entry }) = cached else { return Ok(response) };
+        let (response, storing) = cache.store_and_relay(entry, response);
+        self.context.server.spawn(storing);
+        Ok(response)
+    }
+
+    fn response_for_sandbox(&self, reply: reqwest::Response) -> Response<Body> {
+        let (mut parts, body) = Response::from(reply).into_parts();
         strip_hop_by_hop(&mut parts.headers);
         if self.access == Access::ReadOnly {
-            // A session is as good as the credential that opened it.
+            // A session cookie would give the sandbox the same access as the credential.
             parts.headers.remove(header::SET_COOKIE);
         }
         parts.version = hyper::Version::HTTP_11;
-        let answer = Response::from_parts(parts, body.map_err(anyhow::Error::new).boxed_unsync());
-        let is_passing_fault =
-            answer.status().is_server_error() || answer.status() == StatusCode::TOO_MANY_REQUESTS;
-        let Some((shelf, place)) = shelf.filter(|_| !is_passing_fault) else { return Ok(answer) };
-        let (answer, storing) = shelf.clone().keep(place, answer);
-        self.context.spawn(storing);
-        Ok(answer)
+        Response::from_parts(parts, body.map_err(anyhow::Error::new).boxed_unsync())
     }
 }
 
@@ -134,8 +221,9 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// Go's proxy and its checksum database fetch any module that they are asked for, which would
-/// carry data to any host. Returns false for a request that no header can make safe.
+/// Tells Go's module proxy to serve only what it already has. It and its checksum database fetch
+/// any module that they are asked for, which would carry data to any host. Returns false for a
+/// request that no header can make safe.
 fn stop_go_proxy_fetching(host: &Host, path: &str, headers: &mut HeaderMap) -> bool {
     if !matches!(host, Host::Name(name) if name == GO_PROXY) {
         return true;
@@ -151,7 +239,8 @@ mod tests {
 
     #[test]
     fn gos_proxy_is_told_not_to_fetch_and_its_checksum_database_is_closed() {
-        let (go, mut headers) = (GO_PROXY.parse().unwrap(), HeaderMap::new());
+        let go = GO_PROXY.parse().unwrap();
+        let mut headers = HeaderMap::new();
         assert!(stop_go_proxy_fetching(&go, "/attacker.example/data/@v/list", &mut headers));
         assert_eq!(headers["disable-module-fetch"], "true");
         for path in [

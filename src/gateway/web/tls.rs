@@ -15,10 +15,11 @@ use tokio_rustls::TlsAcceptor;
 use crate::config::hosts::Host;
 use crate::gateway::upstream::crypto;
 
-/// A wildcard rule would otherwise let a sandbox fill the cache.
+/// Without a limit, a wildcard rule would let a sandbox fill the cache.
 const MAX_CACHED_HOSTS: usize = 256;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
+/// Issues the certificates with which the HTTP proxy reads TLS requests to read-only hosts.
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     acceptors: Mutex<HashMap<Host, TlsAcceptor>>,
@@ -35,10 +36,12 @@ impl Authority {
         })
     }
 
+    /// The authority's own certificate, for sandboxes to trust.
     pub fn pem(&self) -> String {
         self.issuer.pem()
     }
 
+    /// The server side of TLS, with a certificate for `host`.
     pub fn acceptor_for(&self, host: &Host) -> Result<TlsAcceptor> {
         let mut acceptors = self.acceptors.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(acceptor) = acceptors.get(host) {

@@ -1,6 +1,6 @@
-//! CONNECT: a tunnel to an open host, or TLS that ends here for a read-only one.
+//! Handles CONNECT: tunnels to an open host, and intercepts TLS for any other.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use hyper::body::Incoming;
 use hyper::upgrade::Upgraded;
 use hyper::{Request, Response};
@@ -9,25 +9,28 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::Passage;
+use super::connection::{Attempt, HostConnection};
 use crate::config::policy::Access;
-use crate::gateway::{Body, full};
+use crate::gateway::http::{Body, full};
 use crate::journal::event::NetworkRefusal;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const MAX_HELLO_BYTES: usize = 64 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 
-impl Passage {
+impl HostConnection {
+    /// Answers a CONNECT request, and serves the connection in the background.
     pub(super) async fn connect(self, request: Request<Incoming>) -> Result<Response<Body>> {
-        let (web, mut server) = (&self.context.web, None);
+        let proxy = &self.context.proxy;
+        let mut server = None;
         if self.access == Access::Open {
-            match self.reached(web.upstream.connect(&self.to, web.addresses(&self.to)).await)? {
-                Ok(stream) => server = Some(stream),
-                Err(refusal) => return Ok(refusal),
+            let connected = proxy.upstream.connect(&self.to, proxy.addresses(&self.to)).await;
+            match self.record_attempt(connected)? {
+                Attempt::Reached(stream) => server = Some(stream),
+                Attempt::Refused(response) => return Ok(response),
             }
         }
-        self.context.clone().spawn(async move {
+        self.context.server.clone().spawn(async move {
             let client = TokioIo::new(hyper::upgrade::on(request).await?);
             match server {
                 Some(server) => self.tunnel(client, server).await,
@@ -37,6 +40,7 @@ impl Passage {
         Ok(Response::new(full("")))
     }
 
+    /// Copies bytes in both directions.
     async fn tunnel(&self, client: TokioIo<Upgraded>, server: TcpStream) -> Result<()> {
         let (from_client, mut to_client) = tokio::io::split(client);
         let (from_server, mut to_server) = server.into_split();
@@ -55,34 +59,42 @@ impl Passage {
             .await?;
             anyhow::Ok(to_client.shutdown().await?)
         };
-        tokio::try_join!(up, down).map(drop)
+        tokio::try_join!(up, down)?;
+        Ok(())
     }
 
+    /// Acts as the server, with or without TLS, so that each request can be read before it is sent
+    /// on.
     async fn intercept(&self, client: TokioIo<Upgraded>) -> Result<()> {
         let (from_client, to_client) = tokio::io::split(client);
         let mut from_client = BufReader::new(from_client);
         let hello = self.read_hello(&mut from_client).await?;
         if hello.is_empty() {
             let client = tokio::io::join(from_client, to_client);
-            return self.context.serve(client, |request| self.forward("http", request)).await;
+            return self
+                .context
+                .server
+                .serve(client, |request| self.forward("http", request))
+                .await;
         }
         let client = tokio::io::join(std::io::Cursor::new(hello).chain(from_client), to_client);
-        let client = self.context.web.authority.acceptor_for(&self.to.host)?.accept(client).await?;
-        self.context.serve(client, |request| self.forward("https", request)).await
+        let client =
+            self.context.proxy.authority.acceptor_for(&self.to.host)?.accept(client).await?;
+        self.context.server.serve(client, |request| self.forward("https", request)).await
     }
 
-    /// Takes the TLS hello, if that is how the stream starts. It must name the host that CONNECT
-    /// did, since one address can serve many hosts.
+    /// Reads the TLS hello, or nothing if the stream does not start with one. The hello must name
+    /// the same host as CONNECT did, since one address can serve many hosts.
     async fn read_hello(&self, client: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
-        let (mut hello, mut acceptor) = (Vec::new(), Acceptor::default());
+        let mut hello = Vec::new();
+        let mut acceptor = Acceptor::default();
         if client.fill_buf().await?.first() != Some(&TLS_HANDSHAKE) {
             return Ok(hello);
         }
         while hello.len() < MAX_HELLO_BYTES {
             let available = client.fill_buf().await?;
-            let count = Some(acceptor.read_tls(&mut &*available)?)
-                .filter(|count| *count > 0)
-                .context("the TLS hello is cut off")?;
+            let count = acceptor.read_tls(&mut &*available)?;
+            ensure!(count > 0, "the TLS hello is cut off");
             hello.extend_from_slice(&available[..count]);
             client.consume(count);
             let Some(accepted) = acceptor.accept().map_err(|(error, _)| error)? else { continue };

@@ -1,4 +1,5 @@
-//! Judges a request's body. The agent's shell can call the door too, so any JSON can arrive.
+//! Applies the tool policy to a request's body. The agent's shell can call the model proxy too, so
+//! any JSON can arrive.
 
 use std::borrow::Cow;
 
@@ -7,13 +8,14 @@ use serde_json::{Map, Value, json};
 use super::api::{Dialect, Route};
 use super::tools::ToolFilter;
 
-/// Parsed JSON takes far more room than its text when it is all punctuation.
+/// The most JSON values in a request. Parsed JSON takes far more memory than its text when it is
+/// all punctuation.
 const MAX_VALUES: usize = 500_000;
 
-/// These raise the price in ways that the meter cannot see.
-const PREMIUMS: [&str; 4] = ["speed", "servicetier", "inferencegeo", "promptcacheoptions"];
-/// Schemas and tool data, which may hold any word innocently.
-const OPAQUE: [&str; 13] = [
+/// Options that raise the price in ways that the meter cannot see. They are removed.
+const PREMIUM_KEYS: [&str; 4] = ["speed", "servicetier", "inferencegeo", "promptcacheoptions"];
+/// Keys of schemas and tool data. They may hold any word harmlessly, so they are not searched.
+const OPAQUE_KEYS: [&str; 13] = [
     "inputschema",
     "inputexamples",
     "outputschema",
@@ -28,8 +30,8 @@ const OPAQUE: [&str; 13] = [
     "metadata",
     "clientmetadata",
 ];
-/// These make the provider fetch, run or read something that the request does not hold.
-const PROVIDER_SIDE: [&str; 12] = [
+/// Keys that make the provider fetch, run or read something that the request does not hold.
+const PROVIDER_SIDE_KEYS: [&str; 12] = [
     "mcpservers",
     "serverurl",
     "container",
@@ -45,7 +47,7 @@ const PROVIDER_SIDE: [&str; 12] = [
 ];
 const URL_KEYS: [&str; 5] = ["imageurl", "fileurl", "videourl", "audiourl", "url"];
 /// Types of tools that the agent itself runs, without their date.
-const CLIENT_SIDE: [&str; 8] = [
+const CLIENT_SIDE_TYPES: [&str; 8] = [
     "custom",
     "function",
     "bash",
@@ -56,35 +58,43 @@ const CLIENT_SIDE: [&str; 8] = [
     "apply_patch",
 ];
 
-/// What was refused.
-type Refusal = String;
+/// Describes the part of a request that is refused.
+type Violation = String;
 
-pub fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
+/// Parses a body, which must be a JSON object of bounded size.
+pub fn parse(bytes: &[u8]) -> Result<Value, Violation> {
     if bytes.len() > 2 * MAX_VALUES && count_values(bytes) > MAX_VALUES {
         return Err(format!("a request of over {MAX_VALUES} JSON values"));
     }
-    serde_json::from_slice(bytes)
-        .ok()
-        .filter(Value::is_object)
-        .ok_or("a request that is not a JSON object".into())
+    match serde_json::from_slice::<Value>(bytes) {
+        Ok(body) if body.is_object() => Ok(body),
+        _ => Err("a request that is not a JSON object".into()),
+    }
 }
 
+/// Estimates the number of values in JSON text without parsing it.
 fn count_values(json: &[u8]) -> usize {
-    let (mut in_string, mut escaped) = (false, false);
-    let mut is_structure = |byte: &u8| {
-        in_string ^= *byte == b'"' && !escaped;
+    let mut count = 0;
+    let mut in_string = false;
+    let mut escaped = false;
+    for byte in json {
+        if *byte == b'"' && !escaped {
+            in_string = !in_string;
+        }
         escaped = *byte == b'\\' && !escaped;
-        !in_string && b",[{".contains(byte)
-    };
-    json.iter().filter(|byte| is_structure(byte)).count()
+        if !in_string && b",[{".contains(byte) {
+            count += 1;
+        }
+    }
+    count
 }
 
 /// Removes the tools that are not allowed, and refuses what would act outside the sandbox.
-pub fn request(body: &mut Value, route: &Route, tools: &ToolFilter) -> Result<(), Refusal> {
+pub fn request(body: &mut Value, route: &Route, tools: &ToolFilter) -> Result<(), Violation> {
     let Value::Object(fields) = body else {
         return Err("a request that is not a JSON object".into());
     };
-    fields.retain(|key, _| !PREMIUMS.contains(&&*plain(key)));
+    fields.retain(|key, _| !PREMIUM_KEYS.contains(&&*normalize_key(key)));
     if fields.get("background").is_some_and(|on| *on != false && !on.is_null()) {
         return Err("a background request, which cannot be metered".into());
     }
@@ -92,12 +102,14 @@ pub fn request(body: &mut Value, route: &Route, tools: &ToolFilter) -> Result<()
     let searches = model.contains("search") || model.ends_with(":online");
     // A stored prompt can bring its own tools.
     if !tools.provider_side && (searches || fields.get("prompt").is_some_and(Value::is_object)) {
-        return Err(outside("a searching model or stored prompt"));
+        return Err(needs_web_tools("a searching model or stored prompt"));
     }
     walk_object(fields, tools)?;
 
     if fields.get("tools").and_then(Value::as_array).is_some_and(Vec::is_empty) {
-        fields.retain(|key, _| !["tools", "toolchoice", "toolconfig"].contains(&&*plain(key)));
+        fields.retain(|key, _| {
+            !["tools", "toolchoice", "toolconfig"].contains(&&*normalize_key(key))
+        });
         // Chat Completions refuses this without tools.
         if route.dialect == Dialect::Chat {
             fields.remove("parallel_tool_calls");
@@ -109,8 +121,8 @@ pub fn request(body: &mut Value, route: &Route, tools: &ToolFilter) -> Result<()
     Ok(())
 }
 
-/// Servers differ in which spellings of a key they take.
-fn plain(key: &str) -> Cow<'_, str> {
+/// A key in lower case without underscores, since servers differ in which spellings they accept.
+fn normalize_key(key: &str) -> Cow<'_, str> {
     if key.bytes().all(|byte| byte.is_ascii_lowercase()) {
         return key.into();
     }
@@ -121,11 +133,12 @@ fn plain(key: &str) -> Cow<'_, str> {
         .collect()
 }
 
-fn outside(what: &str) -> Refusal {
+fn needs_web_tools(what: &str) -> Violation {
     format!("{what}, which needs the `web` tools")
 }
 
-fn walk(value: &mut Value, tools: &ToolFilter) -> Result<(), Refusal> {
+/// Filters the tools, and looks for provider-side features, at every depth of a value.
+fn walk(value: &mut Value, tools: &ToolFilter) -> Result<(), Violation> {
     match value {
         Value::Object(fields) => walk_object(fields, tools),
         Value::Array(items) => {
@@ -138,16 +151,16 @@ fn walk(value: &mut Value, tools: &ToolFilter) -> Result<(), Refusal> {
     }
 }
 
-fn walk_object(fields: &mut Map<String, Value>, tools: &ToolFilter) -> Result<(), Refusal> {
+fn walk_object(fields: &mut Map<String, Value>, tools: &ToolFilter) -> Result<(), Violation> {
     let is_call =
         fields.get("type").and_then(Value::as_str).is_some_and(|kind| kind.ends_with("tool_use"));
     for (key, value) in fields.iter_mut().filter(|(_, value)| !value.is_null()) {
-        let name = plain(key);
-        if OPAQUE.contains(&&*name) || is_call && key == "input" && value.is_object() {
+        let name = normalize_key(key);
+        if OPAQUE_KEYS.contains(&&*name) || is_call && key == "input" && value.is_object() {
             continue;
         }
-        if !tools.provider_side && reaches_outside(&name, value) {
-            return Err(outside(&format!("`{key}`")));
+        if !tools.provider_side && uses_provider_side(&name, value) {
+            return Err(needs_web_tools(&format!("`{key}`")));
         }
         if ["tools", "functions", "functiondeclarations"].contains(&&*name) {
             let list = value.as_array_mut().ok_or("tools that are not a list")?;
@@ -160,9 +173,10 @@ fn walk_object(fields: &mut Map<String, Value>, tools: &ToolFilter) -> Result<()
     Ok(())
 }
 
-fn reaches_outside(key: &str, value: &Value) -> bool {
+/// Whether a field makes the provider fetch, run or read something.
+fn uses_provider_side(key: &str, value: &Value) -> bool {
     match value {
-        _ if PROVIDER_SIDE.contains(&key) => true,
+        _ if PROVIDER_SIDE_KEYS.contains(&key) => true,
         Value::Object(source) if key == "source" => !source
             .get("type")
             .is_some_and(|kind| ["base64", "text", "content"].iter().any(|inline| kind == inline)),
@@ -171,7 +185,9 @@ fn reaches_outside(key: &str, value: &Value) -> bool {
     }
 }
 
-fn keep_tool(tool: &Value, tools: &ToolFilter) -> Result<bool, Refusal> {
+/// Whether a tool, or a group of tools, stays in the request. Fails for a provider-side tool that
+/// is not allowed.
+fn keep_tool(tool: &Value, tools: &ToolFilter) -> Result<bool, Violation> {
     let group = ["tools", "functionDeclarations", "function_declarations"]
         .iter()
         .find_map(|key| tool[key].as_array());
@@ -179,39 +195,43 @@ fn keep_tool(tool: &Value, tools: &ToolFilter) -> Result<bool, Refusal> {
         .into_iter()
         .find_map(Value::as_str);
     let is_alone = tool.as_object().is_some_and(|fields| fields.len() == 1);
-    let kind =
-        tool.as_object().and_then(|fields| fields.iter().rfind(|(key, _)| plain(key) == "type"));
+    let kind = tool
+        .as_object()
+        .and_then(|fields| fields.iter().rfind(|(key, _)| normalize_key(key) == "type"));
     let kind = kind.and_then(|(_, kind)| kind.as_str());
-    match (
-        kind.map(|kind| kind.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_')),
-        group,
-        name,
-    ) {
+    let undated_kind =
+        kind.map(|kind| kind.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'));
+    match (undated_kind, group, name) {
         (Some("namespace"), Some(group), _) => Ok(!group.is_empty()),
         (None, Some(group), _) if is_alone => Ok(!group.is_empty()),
         (None | Some("tool_reference"), None, Some(name)) => Ok(tools.allows(name)),
         (Some(kind), ..)
-            if CLIENT_SIDE.contains(&kind)
+            if CLIENT_SIDE_TYPES.contains(&kind)
                 || tool["execution"] == "client" && kind == "tool_search" =>
         {
             Ok(tools.allows(name.unwrap_or(kind)))
         }
         _ if tools.provider_side => Ok(true),
-        _ => Err(outside(&format!("the provider-side tool `{}`", kind.or(name).unwrap_or("?")))),
+        _ => Err(needs_web_tools(&format!(
+            "the provider-side tool `{}`",
+            kind.or(name).unwrap_or("?")
+        ))),
     }
 }
 
-/// Anthropic also takes tools in the middle of a conversation, by name or by definition.
-fn keep_addition(block: &Value, tools: &ToolFilter) -> Result<bool, Refusal> {
+/// Whether a `tool_addition` block stays. With one, Anthropic accepts a tool in the middle of a
+/// conversation, by name or by definition.
+fn keep_addition(block: &Value, tools: &ToolFilter) -> Result<bool, Violation> {
     keep_tool(block["tool"].get("definition").unwrap_or(&block["tool"]), tools)
 }
 
+/// Like `Vec::retain`, with a test that can fail.
 fn try_retain(
     items: &mut Vec<Value>,
-    keep: impl Fn(&Value) -> Result<bool, Refusal>,
-) -> Result<(), Refusal> {
-    let mut verdicts = items.iter().map(keep).collect::<Result<Vec<_>, _>>()?.into_iter();
-    items.retain(|_| verdicts.next() == Some(true));
+    keep: impl Fn(&Value) -> Result<bool, Violation>,
+) -> Result<(), Violation> {
+    let mut decisions = items.iter().map(keep).collect::<Result<Vec<_>, _>>()?.into_iter();
+    items.retain(|_| decisions.next() == Some(true));
     Ok(())
 }
 
@@ -219,7 +239,7 @@ fn try_retain(
 mod tests {
     use super::*;
 
-    fn vet(mut body: Value, provider_side: bool) -> Result<Value, Refusal> {
+    fn validate(mut body: Value, provider_side: bool) -> Result<Value, Violation> {
         let route =
             Route { dialect: Dialect::Messages, generates: true, model: None, streams: false };
         request(&mut body, &route, &ToolFilter { names: Some(vec!["Read".into()]), provider_side })
@@ -239,11 +259,11 @@ mod tests {
             .into_iter()
             .zip(shapes(json!([{"name": "Read"}])))
         {
-            assert_eq!(vet(body, false), Ok(expected));
+            assert_eq!(validate(body, false), Ok(expected));
         }
         let addition = json!({"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"name": "Bash"}}});
         assert_eq!(
-            vet(json!({"messages": [{"content": [addition]}]}), false),
+            validate(json!({"messages": [{"content": [addition]}]}), false),
             Ok(json!({"messages": [{"content": []}]}))
         );
     }
@@ -275,8 +295,8 @@ mod tests {
             json!({"contents": [{"parts": [{"file_data": {"file_uri": "https://a.test"}}]}]}),
             json!({"model": "gpt-4o-search-preview"}),
         ] {
-            assert!(vet(body.clone(), false).is_err(), "{body}");
-            assert!(vet(body.clone(), true).is_ok(), "{body}");
+            assert!(validate(body.clone(), false).is_err(), "{body}");
+            assert!(validate(body.clone(), true).is_ok(), "{body}");
         }
     }
 
@@ -287,7 +307,7 @@ mod tests {
             "tools": [{"name": "Read", "input_schema": {"properties": words}}],
             "messages": [{"content": [{"type": "tool_use", "name": "Read", "input": words}, {"image_url": "data:image/png;base64,AA"}]}],
         });
-        assert_eq!(vet(body.clone(), false), Ok(body));
+        assert_eq!(validate(body.clone(), false), Ok(body));
     }
 
     #[test]
