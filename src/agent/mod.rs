@@ -1,20 +1,18 @@
 //! Agents as data: how to start one, what its tools are called, and how to read what it prints.
 
 mod events;
+mod manifest;
 #[cfg(test)]
 mod tests;
 mod tools;
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
-use serde::Deserialize;
 
 pub use self::events::{EventFormat, Listener, Report};
+pub use self::manifest::{Direct, Manifest};
 pub use self::tools::Toolset;
-use crate::config::hosts::HostPattern;
-use crate::config::toml_file;
-use crate::config::values::ModelApi;
+use crate::config::values::{ModelApi, ToolGroup};
+use crate::config::{Policy, toml_file};
 use crate::image::{Bundle, MANIFEST};
 use crate::problem::{Problem, nearest};
 use crate::text::{self, shell_word};
@@ -22,60 +20,26 @@ use crate::text::{self, shell_word};
 /// The name under which runs record an `--agent-command`.
 pub const COMMAND: &str = "command";
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Manifest {
-    pub title: String,
-    /// Must be on the image's PATH.
-    pub program: Option<String>,
-    pub api: Option<ModelApi>,
-    /// With this and no `api`, the agent runs only with `--direct-auth`.
-    pub direct: Option<Direct>,
-    #[serde(default)]
-    pub events: EventFormat,
-    /// Paths in the home folder that are removed between iterations.
-    #[serde(default)]
-    pub conversation: Vec<String>,
-    /// Whether `command` opens the agent's own terminal interface when `$opening` is set.
-    #[serde(default)]
-    pub interactive: bool,
-    /// Run by `sh` with the prompt on standard input.
-    command: String,
-    #[serde(default)]
-    pub env: BTreeMap<String, String>,
-    #[serde(default)]
-    tools: tools::Vocabulary,
-}
-
-/// What an agent needs to call its provider itself.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Direct {
-    /// The credential variables that it understands.
-    pub variables: Vec<String>,
-    /// The provider's hosts, which are tunnelled.
-    pub hosts: Vec<HostPattern>,
-}
-
+/// A built-in agent, one of the user's own, or an `--agent-command`.
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub name: String,
     pub manifest: Manifest,
-    /// `None` for an `--agent-command`.
+    /// The folder that defines it. `None` for an `--agent-command`.
     pub bundle: Option<Bundle>,
 }
 
 impl Agent {
+    /// Loads the agent with this name, if there is one.
     pub fn find(name: &str) -> Result<Option<Self>> {
         let Some(bundle) = Bundle::agent(name)? else { return Ok(None) };
         let file = format!("{}/{MANIFEST}", bundle.origin);
-        let manifest = toml_file::parse(
-            &file,
-            &text::read_text(&bundle.files[MANIFEST][..], &file, 1 << 20)?,
-        )?;
+        let toml = text::read_text(&bundle.files[MANIFEST][..], &file, 1 << 20)?;
+        let manifest = toml_file::parse(&file, &toml)?;
         Ok(Some(Self { name: bundle.name.clone(), manifest, bundle: Some(bundle) }))
     }
 
+    /// Like `find`, but an unknown name is an error that suggests a known one.
     pub fn named(name: &str) -> Result<Self> {
         Self::find(name)?.with_context(|| {
             let hint = match nearest(name, Bundle::built_in_agents()) {
@@ -86,6 +50,7 @@ impl Agent {
         })
     }
 
+    /// The agent for an `--agent-command`.
     pub fn from_command(command: &str, api: Option<ModelApi>) -> Self {
         let manifest = Manifest {
             title: "the agent command".into(),
@@ -97,8 +62,18 @@ impl Agent {
         Self { name: COMMAND.into(), manifest, bundle: None }
     }
 
-    /// A manifest's command gets its choices as shell variables, so they stay text. `opening` is the
-    /// first message of an interactive session.
+    /// The agent's tools that a policy allows. Fails if the agent cannot honour the policy.
+    pub fn toolset(&self, policy: &Policy) -> Result<Toolset> {
+        self.manifest.tools.toolset(policy, &self.manifest.title)
+    }
+
+    /// The group that one of the agent's tools belongs to.
+    pub fn group_of(&self, name: &str) -> Option<ToolGroup> {
+        self.manifest.tools.group_of(name)
+    }
+
+    /// The shell script that starts the agent. A manifest's command gets the arguments as quoted
+    /// variables, so none is run as code. `opening` is the first message of an interactive session.
     pub fn script(
         &self,
         tools: &Toolset,

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::config::Policy;
 
 const RECORDER: &str = r#"#!/bin/sh
 echo "$*" >arguments; env >environment; cat >input; printf %s "$OPENCODE_CONFIG_CONTENT" >config
@@ -19,8 +18,10 @@ struct Called(TempDir);
 
 impl Called {
     fn new(name: &str, model: Option<&str>, env: &[(&str, &str)]) -> Self {
-        let (agent, folder) = (Agent::named(name).unwrap(), tempfile::tempdir().unwrap());
-        let (home, program) = (folder.path(), agent.manifest.program.as_ref().unwrap());
+        let agent = Agent::named(name).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path();
+        let program = agent.manifest.program.as_ref().unwrap();
         for (file, text) in [(&**program, RECORDER), ("CLAUDE.md", "Be brief."), ("prompt", "Task")]
         {
             fs_err::write(home.join(file), text).unwrap();
@@ -83,7 +84,7 @@ fn q_is_kiro() {
 }
 
 #[test]
-fn without_the_model_door_an_agent_calls_its_provider() {
+fn without_the_model_proxy_an_agent_calls_its_provider() {
     Called::new("codex", None, &[("CODEX_API_KEY", "k")])
         .has("arguments", "base_url='https://api.openai.com/v1',env_key='CODEX_API_KEY'");
     let gemini = Called::new("gemini", None, &[("GOOGLE_API_KEY", "k")]);
@@ -104,12 +105,12 @@ fn geminis_settings_list_only_the_allowed_tools() {
 }
 
 #[test]
-fn opencode_gets_the_door_the_model_the_notes_and_only_the_allowed_tools() {
-    let called = Called::new("opencode", Some(MODEL), &[("ANTHROPIC_BASE_URL", "http://door")]);
+fn opencode_gets_the_proxy_the_model_the_notes_and_only_the_allowed_tools() {
+    let called = Called::new("opencode", Some(MODEL), &[("ANTHROPIC_BASE_URL", "http://proxy")]);
     let config = called.json("config");
     assert_eq!(
         config["provider"]["anthropic"],
-        json!({"options": {"baseURL": "http://door/v1"}, "models": {MODEL: {}}})
+        json!({"options": {"baseURL": "http://proxy/v1"}, "models": {MODEL: {}}})
     );
     called.has("arguments", "--model anthropic/odd");
     assert_eq!(called.text(config["instructions"][0].as_str().unwrap()), "Be brief.");

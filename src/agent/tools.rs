@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use super::Agent;
 use crate::config::Policy;
 use crate::config::values::{Tool, ToolGroup};
 use crate::gateway::model::ToolFilter;
 use crate::problem::{Problem, nearest};
 
+/// What an agent calls its tools: the `[tools]` table of its manifest.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Vocabulary {
-    /// Empty if ralphbox does not know the agent's tools.
+    /// The names of the tools in each group. Empty if ralphbox does not know the agent's tools.
     #[serde(default)]
     groups: BTreeMap<ToolGroup, Vec<String>>,
-    /// Groups that the agent cannot be kept from.
+    /// Groups that cannot be turned off for this agent.
     #[serde(default)]
     inseparable: Vec<ToolGroup>,
-    /// Bookkeeping that touches nothing.
+    /// Tools that are always allowed, since they only do bookkeeping.
     #[serde(default)]
     always: Vec<String>,
     /// Whether it takes single tools by name, and patterns such as `Bash(git *)`.
@@ -29,40 +29,44 @@ pub struct Vocabulary {
 }
 
 impl Default for Vocabulary {
-    /// Any program can read, write and start others.
+    /// For an unknown program, which can always read, write and start others.
     fn default() -> Self {
         let inseparable = vec![ToolGroup::Read, ToolGroup::Write, ToolGroup::Shell];
         Self { groups: BTreeMap::new(), inseparable, always: Vec::new(), own_names: false }
     }
 }
 
+/// The tools that a policy allows one agent.
 #[derive(Clone, Debug)]
 pub struct Toolset {
+    /// The allowed groups.
     pub groups: Vec<String>,
+    /// The allowed tools, by the agent's own names.
     pub names: Vec<String>,
     /// `names` with their patterns. Empty if none has one.
     pub patterns: Vec<String>,
+    /// The same list, for the model proxy to enforce.
     pub filter: ToolFilter,
 }
 
-impl Agent {
-    /// Fails if the agent cannot honour the list.
-    pub fn toolset(&self, policy: &Policy) -> Result<Toolset> {
-        let (vocabulary, title) = (&self.manifest.tools, &self.manifest.title);
-        let (mut groups, mut patterns) = (Vec::new(), vocabulary.always.clone());
+impl Vocabulary {
+    /// The tools that a policy allows. Fails if the agent, named `title`, cannot honour the policy.
+    pub(super) fn toolset(&self, policy: &Policy, title: &str) -> Result<Toolset> {
+        let mut groups = Vec::new();
+        let mut patterns = self.always.clone();
         for tool in &policy.tools {
             match tool {
                 Tool::Group(group) => {
                     groups.push(tool.to_string());
-                    patterns.extend(vocabulary.groups.get(group).into_iter().flatten().cloned());
+                    patterns.extend(self.groups.get(group).into_iter().flatten().cloned());
                 }
                 Tool::Native(pattern) => {
-                    self.check_own_name(bare(pattern))?;
+                    self.validate_name(tool_name(pattern), title)?;
                     patterns.push(pattern.to_string());
                 }
             }
         }
-        if let Some(group) = vocabulary.inseparable.iter().find(|group| !policy.allows(**group)) {
+        if let Some(group) = self.inseparable.iter().find(|group| !policy.allows(**group)) {
             let group = Tool::Group(*group);
             bail!(Problem::input(
                 format!("{title} cannot be kept from the `{group}` tools"),
@@ -70,7 +74,7 @@ impl Agent {
             ));
         }
         let mut names: Vec<String> =
-            patterns.iter().map(|pattern| bare(pattern).to_owned()).collect();
+            patterns.iter().map(|pattern| tool_name(pattern).to_owned()).collect();
         if names == patterns {
             patterns.clear();
         }
@@ -78,44 +82,39 @@ impl Agent {
         let is_web_tool = |name: &String| self.group_of(name) == Some(ToolGroup::Web);
         let provider_side = policy.allows(ToolGroup::Web) || names.iter().any(is_web_tool);
         let filter = ToolFilter {
-            names: (!vocabulary.groups.is_empty()).then(|| names.clone()),
+            names: if self.groups.is_empty() { None } else { Some(names.clone()) },
             provider_side,
         };
         Ok(Toolset { groups, names, patterns, filter })
     }
 
-    pub fn group_of(&self, name: &str) -> Option<ToolGroup> {
+    pub(super) fn group_of(&self, name: &str) -> Option<ToolGroup> {
         let has = |names: &Vec<String>| {
             ToolFilter { names: Some(names.clone()), provider_side: false }.allows(name)
         };
-        self.manifest.tools.groups.iter().find(|(_, names)| has(names)).map(|(group, _)| *group)
+        self.groups.iter().find(|(_, names)| has(names)).map(|(group, _)| *group)
     }
 
-    /// Agents ignore a name that they do not know, so a mistake would go unnoticed.
-    fn check_own_name(&self, name: &str) -> Result<()> {
-        let vocabulary = &self.manifest.tools;
-        if vocabulary.own_names && self.group_of(name).is_some() {
+    /// Fails unless the agent can be given this tool by name. Agents ignore a name that they do not
+    /// know, so a mistake would go unnoticed.
+    fn validate_name(&self, name: &str, title: &str) -> Result<()> {
+        if self.own_names && self.group_of(name).is_some() {
             return Ok(());
         }
-        let own = vocabulary
-            .groups
-            .values()
-            .flatten()
-            .filter(|_| vocabulary.own_names)
-            .map(String::as_str);
-        let known: Vec<&str> =
-            own.chain(["read", "write", "shell", "subagents", "web", "mcp"]).collect();
+        let mut known: Vec<&str> = Vec::new();
+        if self.own_names {
+            known.extend(self.groups.values().flatten().map(String::as_str));
+        }
+        known.extend(["read", "write", "shell", "subagents", "web", "mcp"]);
         let hint = match nearest(name, known.iter().copied()) {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("use {}", known.join(", ")),
         };
-        bail!(Problem::input(
-            format!("{} has no tool `{name}` to allow", self.manifest.title),
-            hint
-        ))
+        bail!(Problem::input(format!("{title} has no tool `{name}` to allow"), hint))
     }
 }
 
-fn bare(pattern: &str) -> &str {
+/// The name in a pattern: `Bash` in `Bash(git *)`.
+fn tool_name(pattern: &str) -> &str {
     pattern.split('(').next().unwrap_or(pattern)
 }

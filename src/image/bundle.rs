@@ -1,6 +1,7 @@
 //! Folders of data that describe an agent: the built-in ones under `images/`, and the user's own.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 use include_dir::{Dir, include_dir};
@@ -9,26 +10,32 @@ use crate::config::dirs;
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
 
+/// The file that makes a bundle an agent.
 pub const MANIFEST: &str = "agent.toml";
 
-/// Kiro CLI was Amazon Q Developer CLI.
+/// The bundle for an `--agent-command`: the base image, with git.
+pub const PLAIN: &str = "plain";
+
+/// Other names for built-in agents. Kiro CLI was Amazon Q Developer CLI.
 const ALIASES: [(&str, &str); 1] = [("q", "kiro")];
 
+/// The files of one folder, such as a Dockerfile and an agent's manifest.
 #[derive(Clone, Debug)]
 pub struct Bundle {
     pub name: String,
-    /// Where to tell the user to look.
+    /// The folder's path, for messages.
     pub origin: String,
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
 impl Bundle {
+    /// The names of the built-in agents.
     pub fn built_in_agents() -> Vec<&'static str> {
         let agents = BUILT_IN.dirs().filter(|folder| folder.contains(folder.path().join(MANIFEST)));
         agents.filter_map(|folder| folder.path().to_str()).collect()
     }
 
-    /// Every name that leads to a built-in agent.
+    /// The names of the built-in agents, and their aliases.
     pub fn built_in_names() -> Vec<&'static str> {
         Self::built_in_agents().into_iter().chain(ALIASES.map(|(alias, _)| alias)).collect()
     }
@@ -45,26 +52,32 @@ impl Bundle {
         })
     }
 
-    /// The user's folder of this name comes before a built-in one.
+    /// The bundle of the agent with this name. The user's own folder wins over a built-in one.
     pub fn agent(name: &str) -> Result<Option<Self>> {
-        let is_name = name
-            .bytes()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
         let folder = dirs::config()?.join("agents").join(name);
-        if !is_name || !folder.join(MANIFEST).exists() {
-            if let Some((_, agent)) = ALIASES.iter().find(|(alias, _)| *alias == name) {
-                return Self::agent(agent);
-            }
-            return Ok(Self::built_in(name)
-                .filter(|bundle| is_name && bundle.files.contains_key(MANIFEST)));
+        if !name
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        {
+            return Ok(None);
         }
+        if folder.join(MANIFEST).exists() {
+            return Ok(Some(Self::read(name, &folder)?));
+        }
+        if let Some((_, agent)) = ALIASES.iter().find(|(alias, _)| *alias == name) {
+            return Self::agent(agent);
+        }
+        Ok(Self::built_in(name).filter(|bundle| bundle.files.contains_key(MANIFEST)))
+    }
+
+    fn read(name: &str, folder: &Path) -> Result<Self> {
         let mut files = BTreeMap::new();
-        for entry in fs_err::read_dir(&folder)? {
+        for entry in fs_err::read_dir(folder)? {
             let entry = entry?;
             if entry.path().is_file() {
                 files.insert(entry.file_name().display().to_string(), fs_err::read(entry.path())?);
             }
         }
-        Ok(Some(Self { name: name.to_owned(), origin: folder.display().to_string(), files }))
+        Ok(Self { name: name.to_owned(), origin: folder.display().to_string(), files })
     }
 }

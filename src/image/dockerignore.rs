@@ -1,4 +1,5 @@
-//! `.dockerignore`. Unlike git's patterns, all start at the top, and `!` reaches into excluded folders.
+//! Matches paths against `.dockerignore`. Unlike git's patterns, all start at the top, and `!`
+//! reaches into excluded folders.
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ struct Rule {
 }
 
 impl DockerIgnore {
+    /// Reads a folder's `.dockerignore`. Without one, nothing is excluded.
     pub fn of(folder: &Path) -> Result<Self> {
         let file = folder.join(".dockerignore");
         Self::parse(&if file.is_file() { text::read_file(&file, 1 << 20)? } else { String::new() })
@@ -34,13 +36,14 @@ impl DockerIgnore {
         Ok(Self(lines.filter(|line| !line.is_empty()).map(rule).collect::<Result<_>>()?))
     }
 
-    /// The last rule that matches the path, or a folder above it, decides.
+    /// Whether a path is excluded. The last rule that matches it, or a folder above it, decides.
     pub fn excludes(&self, path: &Path) -> bool {
         let parts = || path.ancestors().filter(|part| !part.as_os_str().is_empty());
         let matches = |rule: &&Rule| parts().any(|part| rule.pattern.is_match(part));
         self.0.iter().rfind(matches).is_some_and(|rule| !rule.is_exception)
     }
 
+    /// Whether any rule begins with `!`.
     pub fn has_exceptions(&self) -> bool {
         self.0.iter().any(|rule| rule.is_exception)
     }

@@ -1,34 +1,37 @@
-//! The guest for an image's architecture: embedded by `build.rs`, or built once on the engine.
+//! Gets the guest for an image's architecture: embedded by `build.rs`, or built once on the engine.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::TryLockError;
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 
-use super::{Images, add_file};
+use super::archive::add_file;
+use super::store::{BuildRequest, Images};
 use crate::atomic_file;
 use crate::config::dirs;
 use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
 use crate::text::secrets::digest;
 
-/// One that `build.rs` could not get is empty.
+/// The guest for each architecture. One that `build.rs` could not get is empty.
 static EMBEDDED: [(&str, &[u8]); 2] = [
     ("amd64", include_bytes!(concat!(env!("OUT_DIR"), "/guest-amd64"))),
     ("arm64", include_bytes!(concat!(env!("OUT_DIR"), "/guest-arm64"))),
 ];
+/// The guest's sources.
 static PACKAGE: Dir = include_dir!("$OUT_DIR/guest-package");
 
 const RUST_IMAGE: &str = "rust:1.95-slim";
-/// Not a setting, since one project must not choose what builds the guest of every other.
+/// Names another image to build in. It is not a setting, since one project must not choose what
+/// builds the guest of every other.
 const RUST_IMAGE_VARIABLE: &str = "RALPHBOX_RUST_IMAGE";
 
-/// With `--target`, the flag stays away from procedural macros, which cannot be static.
+/// Builds a static guest. With `--target`, `RUSTFLAGS` does not apply to procedural macros, which
+/// cannot be static.
 const DOCKERFILE: &str = r#"ARG RUST
 FROM ${RUST}
 USER 0
@@ -60,6 +63,7 @@ impl Images<'_> {
         }
     }
 
+    /// Reads the guest from the state folder, after building it if it is not there.
     async fn cached_guest(&self, architecture: &str) -> Result<Vec<u8>> {
         let mut sources = Files::from([(Path::new("Dockerfile"), DOCKERFILE.as_bytes())]);
         add_files(&PACKAGE, &mut sources);
@@ -80,7 +84,7 @@ impl Images<'_> {
         Ok(fs_err::read(path)?)
     }
 
-    /// Polls, since Ctrl-C could not end a thread that waits for a lock.
+    /// Locks a file. It polls, since Ctrl-C could not end a thread that waits for a lock.
     async fn lock(&self, path: &Path) -> Result<std::fs::File> {
         let file = fs_err::File::create(path)?.into_file();
         loop {
@@ -89,7 +93,8 @@ impl Images<'_> {
                     (self.progress)(Progress::Detail("Waiting for another build of the guest"));
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
-                locked => return Ok(locked.map(|()| file).map_err(io::Error::from)?),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Ok(()) => return Ok(file),
             }
         }
     }
@@ -109,15 +114,12 @@ impl Images<'_> {
         for (name, content) in files.into_iter().chain([authorities]) {
             add_file(&mut context, name, content)?;
         }
-        self.build(
-            tag.to_owned(),
-            context.into_inner()?,
-            [("RUST", &rust)],
-            HashMap::new(),
-            Some(platform),
-        )
-        .await
-        .context(Problem::environment(
+        let request = BuildRequest {
+            arguments: &[("RUST", &rust)],
+            platform: Some(platform),
+            ..BuildRequest::new(tag.to_owned(), context.into_inner()?)
+        };
+        self.build(request).await.context(Problem::environment(
             format!("cannot build the {architecture} guest"),
             format!(
                 "the engine must run {architecture} programs and reach crates.io; \
@@ -127,25 +129,26 @@ impl Images<'_> {
         self.docker.take_built_file(tag, "/guest").await
     }
 
+    /// The name of the image to build the guest in. It is pulled if it is missing.
     async fn rust_image(&self, architecture: &str, platform: &str) -> Result<String> {
         let chosen = std::env::var(RUST_IMAGE_VARIABLE).ok().filter(|name| !name.is_empty());
         let name = chosen.as_deref().unwrap_or(RUST_IMAGE);
-        let fits = async || {
+        let has_architecture = async || {
             let found = self.docker.inspect_image(name).await?;
             anyhow::Ok(found.is_some_and(|image| image.architecture == architecture))
         };
-        let unfit = || {
+        let unavailable = || {
             Problem::environment(
                 format!("cannot get {name} for {architecture}, to build the guest in"),
                 format!("name an {architecture} image that has Rust in {RUST_IMAGE_VARIABLE}"),
             )
         };
-        if !fits().await? {
+        if !has_architecture().await? {
             (self.progress)(Progress::Step(&format!("Pulling {name} for {architecture}")));
-            self.docker.pull_for(name, platform, self.progress).await.with_context(unfit)?;
+            self.docker.pull_for(name, platform, self.progress).await.with_context(unavailable)?;
             // An engine may hand over the only architecture that an image has. The default has
             // them all, and an engine that keeps several describes only its own.
-            ensure!(chosen.is_none() || fits().await?, unfit());
+            ensure!(chosen.is_none() || has_architecture().await?, unavailable());
         }
         Ok(name.to_owned())
     }
@@ -155,7 +158,9 @@ fn add_files(folder: &'static Dir, files: &mut Files) {
     for entry in folder.entries() {
         match entry {
             DirEntry::Dir(folder) => add_files(folder, files),
-            DirEntry::File(file) => drop(files.insert(file.path(), file.contents())),
+            DirEntry::File(file) => {
+                files.insert(file.path(), file.contents());
+            }
         }
     }
 }

@@ -1,41 +1,29 @@
-//! Claude Code's `--output-format stream-json`.
+//! Reads Claude Code's `--output-format stream-json`.
 
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::{Listener, Show, call, text};
+use super::fields::{describe_call, text};
+use super::parser::{Listener, Show};
 use crate::journal::event::ActivityKind::{Message, Tool, ToolError};
 
 impl Listener {
-    pub(super) fn claude(&mut self, event: &Value, show: Show) {
+    pub(super) fn read_claude_event(&mut self, event: &Value, show: Show) {
         for block in event["message"]["content"].as_array().into_iter().flatten() {
             match (text(&event["type"]), text(&block["type"])) {
                 ("assistant", "text") => show(Message, text(&block["text"])),
                 ("assistant", "tool_use") => {
-                    show(Tool, &call(text(&block["name"]), &block["input"]))
+                    show(Tool, &describe_call(text(&block["name"]), &block["input"]))
                 }
                 ("user", "tool_result") if block["is_error"] == true => {
-                    let content =
-                        block["content"].get(0).map_or(&block["content"], |first| &first["text"]);
-                    show(
-                        ToolError,
-                        &text(content)
-                            .replace("<tool_use_error>", "")
-                            .replace("</tool_use_error>", ""),
-                    );
+                    show(ToolError, &tool_error(block));
                 }
                 _ => {}
             }
         }
         if event["type"] == "rate_limit_event" {
-            let limit = &event["rate_limit_info"];
-            let is_binding = limit["status"] == "rejected" && limit["isUsingOverage"] != true;
-            // 32 bits of seconds keep the time printable.
-            let seconds =
-                limit["resetsAt"].as_u64().filter(|seconds| is_binding && seconds >> 32 == 0);
-            self.limited_until =
-                seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
+            self.limited_until = limit_reset_time(&event["rate_limit_info"]);
         }
         if event["type"] == "result" {
             self.has_ended = true;
@@ -44,22 +32,42 @@ impl Listener {
                 self.error =
                     Some(event["result"].as_str().unwrap_or(text(&event["subtype"])).to_owned());
             } else {
-                self.say_last(text(&event["result"]));
+                self.set_final_message(text(&event["result"]));
             }
         }
     }
+}
+
+/// The text of a failed tool's result, without Claude Code's tags.
+fn tool_error(block: &Value) -> String {
+    let content = match block["content"].get(0) {
+        Some(first) => &first["text"],
+        None => &block["content"],
+    };
+    text(content).replace("<tool_use_error>", "").replace("</tool_use_error>", "")
+}
+
+/// When a usage limit is lifted, if it blocks the agent now.
+fn limit_reset_time(limit: &Value) -> Option<SystemTime> {
+    if limit["status"] != "rejected" || limit["isUsingOverage"] == true {
+        return None;
+    }
+    // 32 bits of seconds keep the time printable.
+    let seconds = u32::try_from(limit["resetsAt"].as_u64()?).ok()?;
+    Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()))
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::super::{EventFormat, Report, listen};
     use super::*;
+    use crate::agent::events::parser::{EventFormat, Report};
+    use crate::agent::events::testing::parse_events;
 
     #[test]
     fn tool_output_is_never_the_final_message() {
-        let (shown, report) = listen(
+        let (shown, report) = parse_events(
             EventFormat::Claude,
             &[
                 json!({"type": "assistant", "message": {"content": [{"type": "tool_use", "name": "Read", "input": {"file_path": "/workspace/a"}}]}}),
@@ -75,7 +83,7 @@ mod tests {
     fn an_api_error_is_an_error_although_claude_calls_it_a_success() {
         let result = json!({"type": "result", "subtype": "success", "is_error": true, "result": "API Error: 400"});
         assert_eq!(
-            listen(EventFormat::Claude, &[result]).1,
+            parse_events(EventFormat::Claude, &[result]).1,
             Report { error: Some("API Error: 400".into()), ..Report::default() }
         );
     }
@@ -85,7 +93,7 @@ mod tests {
         let until = |status: &str, resets: u64, is_error: bool| {
             let limit = json!({"type": "rate_limit_event", "rate_limit_info": {"status": status, "resetsAt": resets}});
             let result = json!({"type": "result", "subtype": "success", "is_error": is_error, "result": "Limit reached"});
-            listen(EventFormat::Claude, &[limit, result]).1.limited_until
+            parse_events(EventFormat::Claude, &[limit, result]).1.limited_until
         };
         assert_eq!(
             until("rejected", 90, true),

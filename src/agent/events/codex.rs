@@ -1,19 +1,20 @@
-//! Codex's `exec --json`.
+//! Reads Codex's `exec --json`.
 
 use serde_json::Value;
 
-use super::{Listener, Show, call, text};
+use super::fields::{describe_call, text};
+use super::parser::{Listener, Show};
 use crate::journal::event::ActivityKind::{Message, Tool, ToolError};
 
 impl Listener {
-    pub(super) fn codex(&mut self, event: &Value, show: Show) {
+    pub(super) fn read_codex_event(&mut self, event: &Value, show: Show) {
         let item = &event["item"];
         match (text(&event["type"]), text(&item["type"])) {
             ("item.completed", "agent_message") => {
-                self.say_last(text(&item["text"]));
+                self.set_final_message(text(&item["text"]));
                 show(Message, text(&item["text"]));
             }
-            ("item.started", "command_execution") => show(Tool, &call("Shell", item)),
+            ("item.started", "command_execution") => show(Tool, &describe_call("Shell", item)),
             ("item.completed", "command_execution") if item["status"] == "failed" => {
                 show(
                     ToolError,
@@ -25,19 +26,17 @@ impl Listener {
                 );
             }
             ("item.completed", "file_change") => {
-                item["changes"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|change| show(Tool, &call("Edit", change)));
+                for change in item["changes"].as_array().into_iter().flatten() {
+                    show(Tool, &describe_call("Edit", change));
+                }
             }
             ("item.completed", kind @ ("web_search" | "mcp_tool_call" | "collab_tool_call")) => {
-                show(Tool, &call(kind, item))
+                show(Tool, &describe_call(kind, item))
             }
             ("turn.completed", _) => self.has_ended = true,
             ("turn.failed", _) => {
-                (self.has_ended, self.error) =
-                    (true, Some(text(&event["error"]["message"]).to_owned()))
+                self.has_ended = true;
+                self.error = Some(text(&event["error"]["message"]).to_owned());
             }
             _ => {}
         }
@@ -48,7 +47,8 @@ impl Listener {
 mod tests {
     use serde_json::json;
 
-    use super::super::{EventFormat, Report, listen};
+    use crate::agent::events::parser::{EventFormat, Report};
+    use crate::agent::events::testing::parse_events;
 
     #[test]
     fn a_retry_that_codex_announces_is_no_failure() {
@@ -60,7 +60,7 @@ mod tests {
             json!({"type": "turn.completed"}),
         ];
         assert_eq!(
-            listen(EventFormat::Codex, &events).1,
+            parse_events(EventFormat::Codex, &events).1,
             Report { message: "Done.".into(), ..Report::default() }
         );
     }

@@ -1,32 +1,35 @@
-//! Gemini CLI's `stream-json`, which Bob Shell also prints.
+//! Reads Gemini CLI's `stream-json`, which Bob Shell also prints.
 
 use serde_json::Value;
 
-use super::{Listener, Show, call, text};
+use super::fields::{describe_call, text};
+use super::parser::{Listener, Show};
 use crate::journal::event::ActivityKind::{Stderr, Tool, ToolError};
 
 impl Listener {
-    pub(super) fn gemini(&mut self, event: &Value, show: Show) {
+    pub(super) fn read_gemini_event(&mut self, event: &Value, show: Show) {
         match text(&event["type"]) {
             "message" if event["isReasoning"] == true => {}
             "message" if event["role"] == "assistant" => self.add_piece(text(&event["content"])),
             // A resumed conversation is replayed up to the new prompt.
-            "message" => drop(self.end_passage(show)),
-            "tool_use" => {
-                self.end_passage(show);
-                show(Tool, &call(text(&event["tool_name"]), &event["parameters"]));
+            "message" => {
+                self.flush_pieces(show);
             }
-            "tool_result" if event["status"] == "error" => show(ToolError, reason(event)),
-            "error" if event["severity"] == "warning" => show(Stderr, reason(event)),
+            "tool_use" => {
+                self.flush_pieces(show);
+                show(Tool, &describe_call(text(&event["tool_name"]), &event["parameters"]));
+            }
+            "tool_result" if event["status"] == "error" => show(ToolError, error_text(event)),
+            "error" if event["severity"] == "warning" => show(Stderr, error_text(event)),
             // Running out of turns is such an error, and the result still says `success`.
-            "error" => self.error = Some(reason(event).to_owned()),
+            "error" => self.error = Some(error_text(event).to_owned()),
             "result" => {
                 self.has_ended = true;
-                let passage = self.end_passage(show);
+                let message = self.flush_pieces(show);
                 if event["status"] != "success" {
-                    self.error.get_or_insert_with(|| reason(event).to_owned());
+                    self.error.get_or_insert_with(|| error_text(event).to_owned());
                 } else if self.error.is_none() {
-                    self.say_last(event["last_message"].as_str().unwrap_or(&passage));
+                    self.set_final_message(event["last_message"].as_str().unwrap_or(&message));
                 }
             }
             _ => {}
@@ -34,7 +37,7 @@ impl Listener {
     }
 }
 
-fn reason(event: &Value) -> &str {
+fn error_text(event: &Value) -> &str {
     let places = [&event["error"]["message"], &event["error"], &event["message"], &event["status"]];
     places.into_iter().find_map(Value::as_str).unwrap_or_default()
 }
@@ -43,8 +46,9 @@ fn reason(event: &Value) -> &str {
 mod tests {
     use serde_json::json;
 
-    use super::super::{EventFormat, Report, listen};
     use super::*;
+    use crate::agent::events::parser::{EventFormat, Report};
+    use crate::agent::events::testing::parse_events;
 
     fn says(role: &str, content: &str) -> Value {
         json!({"type": "message", "role": role, "content": content, "delta": true})
@@ -52,7 +56,7 @@ mod tests {
 
     #[test]
     fn the_final_message_is_the_pieces_after_the_last_tool() {
-        let (shown, report) = listen(
+        let (shown, report) = parse_events(
             EventFormat::Gemini,
             &[
                 says("user", "End with COMPLETE."),
@@ -87,7 +91,7 @@ mod tests {
             says("user", "Again."),
             json!({"type": "result", "status": "success"}),
         ];
-        assert_eq!(listen(EventFormat::Gemini, &events).1, Report::default());
+        assert_eq!(parse_events(EventFormat::Gemini, &events).1, Report::default());
     }
 
     #[test]
@@ -101,7 +105,7 @@ mod tests {
         ] {
             let events = [vec![says("assistant", "COMPLETE")], end].concat();
             assert_eq!(
-                listen(EventFormat::Gemini, &events).1,
+                parse_events(EventFormat::Gemini, &events).1,
                 Report { error: Some("why".into()), ..Report::default() }
             );
         }

@@ -1,21 +1,25 @@
-//! Kiro CLI's `--output-format stream-json`, which wraps Agent Client Protocol updates.
+//! Reads Kiro CLI's `--output-format stream-json`, which wraps Agent Client Protocol updates.
 
 use serde_json::Value;
 
-use super::{Listener, Show, call, text};
+use super::fields::{describe_call, text};
+use super::parser::{Listener, Show};
 use crate::journal::event::ActivityKind::{Tool, ToolError};
 
 impl Listener {
-    pub(super) fn kiro(&mut self, event: &Value, show: Show) {
-        let (data, update) = (&event["data"], &event["data"]["update"]);
+    pub(super) fn read_kiro_event(&mut self, event: &Value, show: Show) {
+        let data = &event["data"];
+        let update = &data["update"];
         match (text(&event["type"]), text(&update["sessionUpdate"])) {
             ("sessionUpdate", "agent_message_chunk") => {
                 self.add_piece(text(&update["content"]["text"]))
             }
-            ("sessionUpdate", "user_message_chunk") => drop(self.end_passage(show)),
+            ("sessionUpdate", "user_message_chunk") => {
+                self.flush_pieces(show);
+            }
             ("sessionUpdate", "tool_call") => {
-                self.end_passage(show);
-                show(Tool, &call(text(&update["title"]), &Value::Null));
+                self.flush_pieces(show);
+                show(Tool, &describe_call(text(&update["title"]), &Value::Null));
             }
             ("sessionUpdate", "tool_call_update") if update["status"] == "failed" => {
                 show(
@@ -23,12 +27,12 @@ impl Listener {
                     update["content"][0]["content"]["text"].as_str().unwrap_or("failed"),
                 );
             }
-            // Its `finalText` can lack the end, where a signal would be.
+            // Its `finalText` is not used: it can lack the message's end, where a signal would be.
             ("runFinished", _) => {
                 self.has_ended = true;
-                let passage = self.end_passage(show);
+                let message = self.flush_pieces(show);
                 if data["status"] == "success" {
-                    self.say_last(&passage);
+                    self.set_final_message(&message);
                 } else {
                     self.error = Some(
                         data["stopReason"].as_str().unwrap_or(text(&data["status"])).to_owned(),
@@ -36,8 +40,9 @@ impl Listener {
                 }
             }
             ("runError", _) => {
-                self.end_passage(show);
-                (self.has_ended, self.error) = (true, Some(text(&data["message"]).to_owned()));
+                self.flush_pieces(show);
+                self.has_ended = true;
+                self.error = Some(text(&data["message"]).to_owned());
             }
             _ => {}
         }
@@ -48,20 +53,21 @@ impl Listener {
 mod tests {
     use serde_json::json;
 
-    use super::super::{EventFormat, Report, listen};
     use super::*;
+    use crate::agent::events::parser::{EventFormat, Report};
+    use crate::agent::events::testing::parse_events;
 
     fn update(update: Value) -> Value {
         json!({"type": "sessionUpdate", "data": {"update": update}})
     }
 
-    fn chunk(kind: &str, said: &str) -> Value {
-        update(json!({"sessionUpdate": format!("agent_{kind}_chunk"), "content": {"text": said}}))
+    fn chunk(kind: &str, text: &str) -> Value {
+        update(json!({"sessionUpdate": format!("agent_{kind}_chunk"), "content": {"text": text}}))
     }
 
     #[test]
     fn the_final_message_is_the_pieces_after_the_last_tool() {
-        let (shown, report) = listen(
+        let (shown, report) = parse_events(
             EventFormat::Kiro,
             &[
                 chunk("message", "COMPLETE soon."),
@@ -94,7 +100,7 @@ mod tests {
             json!({"type": "runFinished", "data": {"status": "error", "stopReason": "refusal"}}),
         ] {
             assert_eq!(
-                listen(EventFormat::Kiro, &[chunk("message", "COMPLETE"), end]).1,
+                parse_events(EventFormat::Kiro, &[chunk("message", "COMPLETE"), end]).1,
                 Report { error: Some("refusal".into()), ..Report::default() }
             );
         }

@@ -1,30 +1,34 @@
-//! OpenCode's `run --format json`. It has no last event: a step that stops may be followed by more.
+//! Reads OpenCode's `run --format json`.
+//!
+//! It has no last event: a step that stops may be followed by more.
 
 use serde_json::Value;
 
-use super::{Listener, Show, call, text};
+use super::fields::{describe_call, text};
+use super::parser::{Listener, Show};
 use crate::journal::event::ActivityKind::{Tool, ToolError};
 
 impl Listener {
-    pub(super) fn opencode(&mut self, event: &Value, show: Show) {
-        let (part, state) = (&event["part"], &event["part"]["state"]);
+    pub(super) fn read_opencode_event(&mut self, event: &Value, show: Show) {
+        let part = &event["part"];
+        let state = &part["state"];
         match text(&event["type"]) {
-            "step_start" => self.say_last(""),
+            "step_start" => self.set_final_message(""),
             "text" => {
-                self.end_passage(show);
+                self.flush_pieces(show);
                 self.add_piece(text(&part["text"]));
             }
             "tool_use" => {
-                self.end_passage(show);
-                show(Tool, &call(text(&part["tool"]), &state["input"]));
+                self.flush_pieces(show);
+                show(Tool, &describe_call(text(&part["tool"]), &state["input"]));
                 if state["status"] == "error" {
                     show(ToolError, text(&state["error"]));
                 }
             }
             "step_finish" => {
-                let passage = self.end_passage(show);
+                let message = self.flush_pieces(show);
                 if part["reason"] == "stop" {
-                    self.say_last(&passage);
+                    self.set_final_message(&message);
                     // It reports a full context as an error, then compacts it and carries on.
                     self.error = None;
                 }
@@ -44,13 +48,14 @@ impl Listener {
 mod tests {
     use serde_json::json;
 
-    use super::super::{EventFormat, Report, listen};
     use super::*;
+    use crate::agent::events::parser::{EventFormat, Report};
+    use crate::agent::events::testing::parse_events;
 
-    fn step(said: &str, reason: &str) -> Vec<Value> {
+    fn step(text: &str, reason: &str) -> Vec<Value> {
         vec![
             json!({"type": "step_start"}),
-            json!({"type": "text", "part": {"text": said}}),
+            json!({"type": "text", "part": {"text": text}}),
             json!({"type": "step_finish", "part": {"reason": reason}}),
         ]
     }
@@ -58,7 +63,7 @@ mod tests {
     #[test]
     fn only_a_last_step_that_stopped_holds_the_final_message() {
         let message =
-            |steps: &[Vec<Value>]| listen(EventFormat::Opencode, &steps.concat()).1.message;
+            |steps: &[Vec<Value>]| parse_events(EventFormat::Opencode, &steps.concat()).1.message;
         assert_eq!(
             message(&[step("COMPLETE", "tool-calls"), step("Not yet.", "stop")]),
             "Not yet."
@@ -71,7 +76,7 @@ mod tests {
     fn a_failed_tool_is_shown_and_fails_nothing() {
         let state =
             json!({"status": "error", "input": {"filePath": "/workspace/a"}, "error": "no a"});
-        let (shown, report) = listen(
+        let (shown, report) = parse_events(
             EventFormat::Opencode,
             &[json!({"type": "tool_use", "part": {"tool": "read", "state": state}})],
         );
@@ -84,9 +89,9 @@ mod tests {
         let failure = vec![
             json!({"type": "error", "error": {"name": "APIError", "data": {"message": "why"}}}),
         ];
-        assert_eq!(listen(EventFormat::Opencode, &failure).1.error, Some("why".into()));
+        assert_eq!(parse_events(EventFormat::Opencode, &failure).1.error, Some("why".into()));
         assert_eq!(
-            listen(EventFormat::Opencode, &[failure, step("Done.", "stop")].concat()).1.error,
+            parse_events(EventFormat::Opencode, &[failure, step("Done.", "stop")].concat()).1.error,
             None
         );
     }
