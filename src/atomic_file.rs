@@ -1,4 +1,4 @@
-//! Writes a file whole or not at all, whatever becomes of the process, the disk or the power.
+//! Writes a file whole or not at all, even after a crash, a full disk or a power cut.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -12,39 +12,44 @@ pub const USUAL_MODE: u32 = 0o666;
 
 /// A temporary file beside `path`, which takes its place on `commit`.
 pub struct AtomicFile {
-    draft: NamedTempFile,
+    temporary: NamedTempFile,
     path: PathBuf,
 }
 
 impl AtomicFile {
-    /// `mode` is the most that the file allows. The umask, or the file that it replaces, may allow less.
+    /// Creates the temporary file. `mode` is the most that it allows. The umask, or the file that
+    /// it replaces, may allow less.
     pub fn create(path: &Path, mode: u32) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        let draft = tempfile::Builder::new()
+        let temporary = tempfile::Builder::new()
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(path.with_file_name(""))?;
-        if let Ok(earlier) = path.metadata() {
-            let mode = earlier.permissions().mode() & mode;
-            draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        if let Ok(existing) = path.metadata() {
+            let mode = existing.permissions().mode() & mode;
+            temporary.as_file().set_permissions(Permissions::from_mode(mode))?;
         }
-        Ok(Self { draft, path })
+        Ok(Self { temporary, path })
     }
 
+    /// The temporary file, to write to.
     pub fn file(&self) -> &File {
-        self.draft.as_file()
+        self.temporary.as_file()
     }
 
+    /// Syncs the file to disk and renames it into place. Returns it, still open.
     pub fn commit(self) -> io::Result<File> {
         self.file().sync_all()?;
-        self.draft.persist(self.path).map_err(|error| error.error)
+        self.temporary.persist(self.path).map_err(|error| error.error)
     }
 }
 
+/// Replaces or creates a file in one step. An error names the path.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
     let write = || {
-        let draft = AtomicFile::create(path, USUAL_MODE)?;
-        draft.file().write_all(bytes.as_ref())?;
-        draft.commit().map(drop)
+        let temporary = AtomicFile::create(path, USUAL_MODE)?;
+        temporary.file().write_all(bytes.as_ref())?;
+        temporary.commit()?;
+        io::Result::Ok(())
     };
     write().map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }

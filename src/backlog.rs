@@ -4,49 +4,65 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// What waits for a reader takes no more memory than about this.
+/// About the most memory that waiting writes may take.
 const MAX_BYTES: usize = 8 << 20;
 /// What each job counts for, on top of its text.
 const JOB_BYTES: usize = 128;
-/// A reader that keeps up gets each write before the writer goes on.
+/// How long `push` waits for its write. So a reader that keeps up gets each write before the writer
+/// goes on.
 const KEEP_UP_TIME: Duration = Duration::from_millis(10);
-/// A reader that takes nothing for this long is not waited for.
+/// How long `flush` waits for a reader that takes nothing.
 const STALL_TIME: Duration = Duration::from_secs(2);
 /// The thread ends once it has had nothing to write for this long.
 const IDLE_TIME: Duration = Duration::from_secs(5);
 
-type Job = Box<dyn FnOnce() + Send>;
+struct Job {
+    /// What it counts for in the queue's size.
+    bytes: usize,
+    write: Box<dyn FnOnce() + Send>,
+}
 
 /// Runs writes in order, on a thread of its own, which lasts while they keep coming.
 #[derive(Clone, Default)]
-pub struct Backlog(Arc<(Mutex<Queue>, Condvar)>);
+pub struct Backlog(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    /// Notified when a job is added to an empty queue, and when one is finished.
+    changed: Condvar,
+}
 
 #[derive(Default)]
 struct Queue {
-    jobs: VecDeque<(usize, Job)>,
-    /// Of the jobs that wait, and the one that runs.
+    jobs: VecDeque<Job>,
+    /// The size of the jobs that wait, and of the one that runs.
     bytes: usize,
+    /// How many jobs have finished.
     finished: u64,
     has_thread: bool,
 }
 
 impl Backlog {
-    /// Returns false, and drops the job, if the reader is too far behind.
+    /// Queues a job that writes `bytes` bytes. Returns false, and drops the job, if the reader is
+    /// too far behind.
     pub fn push(&self, bytes: usize, job: impl FnOnce() + Send + 'static) -> bool {
         let mut queue = self.lock();
         if queue.bytes > MAX_BYTES {
             return false;
         }
-        let (was_idle, bytes) = (queue.bytes == 0, bytes + JOB_BYTES);
+        let was_idle = queue.bytes == 0;
+        let bytes = bytes + JOB_BYTES;
         queue.bytes += bytes;
-        queue.jobs.push_back((bytes, Box::new(job)));
-        if !std::mem::replace(&mut queue.has_thread, true) {
+        queue.jobs.push_back(Job { bytes, write: Box::new(job) });
+        if !queue.has_thread {
+            queue.has_thread = true;
             let backlog = self.clone();
             std::thread::spawn(move || backlog.work());
         }
         if was_idle {
-            self.0.1.notify_all();
-            drop(self.0.1.wait_timeout_while(queue, KEEP_UP_TIME, |queue| queue.bytes > 0));
+            self.0.changed.notify_all();
+            drop(self.0.changed.wait_timeout_while(queue, KEEP_UP_TIME, |queue| queue.bytes > 0));
         }
         true
     }
@@ -60,30 +76,33 @@ impl Backlog {
                 return;
             }
             let waited =
-                self.0.1.wait_timeout_while(queue, STALL_TIME, |now| now.finished == before);
-            if waited.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
+                self.0.changed.wait_timeout_while(queue, STALL_TIME, |now| now.finished == before);
+            let (_queue, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            if wait.timed_out() {
                 return;
             }
         }
     }
 
+    /// Runs jobs until none has come for a while.
     fn work(&self) {
         let mut queue = self.lock();
-        while let Some((bytes, job)) = queue.jobs.pop_front() {
+        while let Some(Job { bytes, write }) = queue.jobs.pop_front() {
             drop(queue);
-            job();
+            write();
             queue = self.lock();
             queue.bytes -= bytes;
             queue.finished += 1;
-            self.0.1.notify_all();
-            let more = self.0.1.wait_timeout_while(queue, IDLE_TIME, |queue| queue.jobs.is_empty());
+            self.0.changed.notify_all();
+            let more =
+                self.0.changed.wait_timeout_while(queue, IDLE_TIME, |queue| queue.jobs.is_empty());
             queue = more.unwrap_or_else(PoisonError::into_inner).0;
         }
         queue.has_thread = false;
     }
 
     fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -93,7 +112,8 @@ mod tests {
 
     #[test]
     fn writes_that_follow_each_other_share_a_thread() {
-        let (backlog, (sender, reader)) = (Backlog::default(), std::sync::mpsc::channel());
+        let backlog = Backlog::default();
+        let (sender, reader) = std::sync::mpsc::channel();
         let [first, second] = [sender.clone(), sender].map(|sender| {
             backlog.push(1, move || sender.send(std::thread::current().id()).unwrap());
             backlog.flush();
@@ -104,9 +124,11 @@ mod tests {
 
     #[test]
     fn a_stalled_reader_gets_a_bounded_part_in_order_once_it_reads() {
-        let (backlog, (sender, reader)) = (Backlog::default(), std::sync::mpsc::sync_channel(0));
+        let backlog = Backlog::default();
+        let (sender, reader) = std::sync::mpsc::sync_channel(0);
         let push = |number: &usize| {
-            let (sender, number) = (sender.clone(), *number);
+            let sender = sender.clone();
+            let number = *number;
             backlog.push(1 << 20, move || sender.send(number).unwrap())
         };
         let taken: Vec<usize> = (0..100).filter(push).collect();

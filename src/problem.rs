@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// Use it as an error or as the context of one. The outermost decides the hint and the exit code.
+/// An error message with a hint. Use it as an error or as the context of one. The outermost decides
+/// the hint and the exit code.
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub blame: Blame,
@@ -10,6 +11,7 @@ pub struct Problem {
     pub hint: String,
 }
 
+/// What the user must fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
     /// Flags, settings or input files.
@@ -19,15 +21,18 @@ pub enum Blame {
 }
 
 impl Problem {
+    /// An error in flags, settings or input files.
     pub fn input(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { blame: Blame::Input, message: message.into(), hint: hint.into() }
     }
 
+    /// An error in the engine, an image, the setup command or credentials.
     pub fn environment(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { blame: Blame::Environment, message: message.into(), hint: hint.into() }
     }
 
-    /// A full disk can strike anywhere, and in git as well as here.
+    /// The hint to show for any error. A full disk is recognised by its message, since it can
+    /// happen anywhere, in git too.
     pub fn hint_for(error: &anyhow::Error) -> Option<String> {
         let is_full = ["No space left", "Disk quota exceeded", "Out of diskspace"]
             .iter()
@@ -35,10 +40,11 @@ impl Problem {
         if is_full {
             Some("free some disk space".into())
         } else {
-            Self::of(error).map(|problem| problem.hint.clone())
+            Self::of(error).map(|found| found.hint.clone())
         }
     }
 
+    /// The outermost error of this type in an error's chain.
     pub fn of(error: &anyhow::Error) -> Option<&Self> {
         error.downcast_ref()
     }

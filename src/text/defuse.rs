@@ -4,13 +4,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Like [`defuse_line`] for each line. Tabs and line ends stay.
+/// Makes text of several lines safe for a terminal or a CI log. Tabs and line ends stay.
 pub fn defuse(text: &str) -> String {
     let lines = text.split('\n').map(|line| defuse_line(line.strip_suffix('\r').unwrap_or(line)));
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// Like [`reveal`], and also breaks the commands of CI runners.
+/// Makes one line safe for a terminal or a CI log: escapes control and invisible characters, and
+/// breaks up the commands of CI runners.
 pub fn defuse_line(text: &str) -> String {
     // GitHub acts on `::name::` at the start of a line. Its older form and those of Azure and
     // TeamCity work anywhere.
@@ -36,7 +37,8 @@ pub fn reveal(text: &str) -> String {
     safe
 }
 
-/// For commit messages. A forge would act on mentions, issue references and orders to skip CI.
+/// Makes text safe for a commit message. It also breaks up mentions, issue references and orders to
+/// skip CI, which a forge would act on.
 pub fn defuse_for_forge(text: &str) -> String {
     static TRIGGER: LazyLock<Regex> = LazyLock::new(|| {
         let orders = r"(?i:skip[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip|no[ _-]ci)\]";
@@ -46,7 +48,7 @@ pub fn defuse_for_forge(text: &str) -> String {
     TRIGGER.replace_all(&defuse(text), "$1$3$5 $2$4$6").into_owned()
 }
 
-/// JSON that means the same, and is as safe to print as defused text.
+/// Escapes JSON so that it is safe for a terminal or a CI log, and still means the same.
 pub fn defuse_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
@@ -59,8 +61,8 @@ pub fn defuse_json(json: &str) -> String {
     safe
 }
 
-/// Characters that take no room but reorder or hide text. Joiners and the emoji selectors are not
-/// among them, since ordinary writing needs those.
+/// Whether a character takes no room but reorders or hides text. Joiners and the emoji selectors do
+/// not count, since ordinary writing needs those.
 pub fn is_invisible(c: char) -> bool {
     matches!(c,
         '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}' | '\u{200b}'
@@ -94,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn defused_json_reads_back_the_same() {
+    fn sanitized_json_reads_back_the_same() {
         let text = "###[error]\u{9b}\u{e0041}";
         let json = defuse_json(&serde_json::to_string(text).unwrap());
         assert!(json.is_ascii() && !json.contains("##"), "{json}");

@@ -1,12 +1,12 @@
-//! For a terminal that a sandbox draws on. It may move the cursor and set colours, and no more.
+//! Filters what a sandbox writes to a terminal, so it can only move the cursor and set colours.
 
 const ESCAPE: u8 = 0x1b;
 const BELL: u8 = 0x07;
 /// The first byte of U+0080 to U+00BF, among which are the one-character forms of escapes.
 const C1_LEAD: u8 = 0xc2;
 
-/// Drops the sequences that carry a string. Those set the clipboard and the title, write files,
-/// and pass through tmux.
+/// Drops the escape sequences that carry a string. Those set the clipboard and the title, write
+/// files, and pass through tmux.
 #[derive(Default)]
 pub struct EscapeFilter(State);
 
@@ -14,11 +14,14 @@ pub struct EscapeFilter(State);
 enum State {
     #[default]
     Text,
+    /// This byte is held back until the next one shows what it begins.
     After(u8),
+    /// Inside a sequence that is dropped.
     InString,
 }
 
 impl EscapeFilter {
+    /// Returns the bytes that may be shown. A sequence may be split over several calls.
     pub fn pass(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut passed = Vec::with_capacity(bytes.len());
         for &byte in bytes {

@@ -6,15 +6,18 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::words::count;
+
 const MAX_LINE_CHARS: usize = 400;
 const HEAD_LINES: usize = 5;
 const TAIL_LINES: usize = 40;
 const LINES_BEFORE: usize = 3;
 const LINES_AFTER: usize = 12;
-/// For the failures in the middle of the output. The first ones are the most telling.
+/// The room for failures in the middle of the output. The first ones get it, since they explain the
+/// most.
 const MIDDLE_BYTES: usize = 8 << 10;
 
-/// At most `most` characters, the last of them an ellipsis if any were dropped.
+/// Shortens text to at most `most` characters, the last of them an ellipsis if any were dropped.
 pub fn clip(text: &str, most: usize) -> String {
     if text.chars().nth(most).is_none() {
         return text.to_owned();
@@ -31,9 +34,39 @@ pub fn strip_colour(line: &str) -> String {
     COLOUR.replace_all(line, "").into_owned()
 }
 
-/// The start, the end, and the first lines that report a failure with those around them.
-/// Memory does not grow with the output.
+/// Returns the start of the output, its end, and the first lines that report a failure with those
+/// around them. Memory does not grow with the output.
 pub fn excerpt(mut output: impl BufRead) -> std::io::Result<String> {
+    let mut kept = Vec::new();
+    // The latest lines that are not kept yet. Those still here at the end are the tail.
+    let mut recent = VecDeque::new();
+    let mut budget = MIDDLE_BYTES;
+    let mut keep_until = HEAD_LINES;
+    let mut number = 0;
+    while let Some(text) = next_line(&mut output)? {
+        if budget > 0 && reports_failure(&text) {
+            kept.extend(recent.drain(recent.len().saturating_sub(LINES_BEFORE)..));
+            recent.clear();
+            keep_until = number + 1 + LINES_AFTER;
+        }
+        if number < keep_until {
+            budget = budget.saturating_sub(text.len() + 1);
+            kept.push(Line { number, text });
+        } else {
+            recent.push_back(Line { number, text });
+            recent.drain(..recent.len().saturating_sub(TAIL_LINES));
+        }
+        number += 1;
+    }
+    Ok(join_lines(kept.into_iter().chain(recent)))
+}
+
+struct Line {
+    number: usize,
+    text: String,
+}
+
+fn reports_failure(line: &str) -> bool {
     static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
         let signs =
             r"(?i-u:\b(error|failed|failure|fatal|panicked|traceback|exception|assert\w*)\b)";
@@ -42,39 +75,25 @@ pub fn excerpt(mut output: impl BufRead) -> std::io::Result<String> {
     static PASS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\.\.\. ok$|PASS|^ok |[✓✔]|^\s*(Compiling|Download)").expect("valid")
     });
-
-    let mut kept: Vec<(usize, String)> = Vec::new();
-    let mut recent: VecDeque<(usize, String)> = VecDeque::new();
-    let (mut budget, mut keep_until) = (MIDDLE_BYTES, HEAD_LINES);
-    let mut number = 0;
-    while let Some(line) = next_line(&mut output)? {
-        if budget > 0 && FAILURE.is_match(&line) && !PASS.is_match(&line) {
-            kept.extend(recent.drain(recent.len().saturating_sub(LINES_BEFORE)..));
-            recent.clear();
-            keep_until = number + 1 + LINES_AFTER;
-        }
-        if number < keep_until {
-            budget = budget.saturating_sub(line.len() + 1);
-            kept.push((number, line));
-        } else {
-            recent.push_back((number, line));
-            recent.drain(..recent.len().saturating_sub(TAIL_LINES));
-        }
-        number += 1;
-    }
-
-    let (mut text, mut expected) = (String::new(), 0);
-    for (number, line) in kept.into_iter().chain(recent) {
-        if number > expected {
-            text += &format!("[{} left out]\n", super::count(number - expected, "line"));
-        }
-        text += &line;
-        text.push('\n');
-        expected = number + 1;
-    }
-    Ok(text.trim_end().to_owned())
+    FAILURE.is_match(line) && !PASS.is_match(line)
 }
 
+/// Joins lines, with a note at each gap in their numbers.
+fn join_lines(lines: impl Iterator<Item = Line>) -> String {
+    let mut text = String::new();
+    let mut expected = 0;
+    for line in lines {
+        if line.number > expected {
+            text += &format!("[{} left out]\n", count(line.number - expected, "line"));
+        }
+        text += &line.text;
+        text.push('\n');
+        expected = line.number + 1;
+    }
+    text.trim_end().to_owned()
+}
+
+/// Reads one line, without colour and clipped. `None` at the end of the output.
 fn next_line(output: &mut impl BufRead) -> std::io::Result<Option<String>> {
     let mut bytes = Vec::new();
     if std::io::Read::take(&mut *output, 16 << 10).read_until(b'\n', &mut bytes)? == 0 {
@@ -84,27 +103,6 @@ fn next_line(output: &mut impl BufRead) -> std::io::Result<Option<String>> {
         output.skip_until(b'\n')?;
     }
     Ok(Some(clip(&strip_colour(&String::from_utf8_lossy(&bytes)), MAX_LINE_CHARS)))
-}
-
-/// The last bytes of a stream.
-pub struct Tail {
-    bytes: VecDeque<u8>,
-    capacity: usize,
-}
-
-impl Tail {
-    pub fn new(capacity: usize) -> Self {
-        Self { bytes: VecDeque::new(), capacity }
-    }
-
-    pub fn push(&mut self, bytes: &[u8]) {
-        self.bytes.extend(bytes);
-        self.bytes.drain(..self.bytes.len().saturating_sub(self.capacity));
-    }
-
-    pub fn into_text(self) -> String {
-        String::from_utf8_lossy(&Vec::from(self.bytes)).into_owned()
-    }
 }
 
 #[cfg(test)]

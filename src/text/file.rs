@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::problem::Problem;
 
+/// Reads a file with `read_text`.
 pub fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
     let name = path.display().to_string();
     let unreadable =
@@ -14,7 +15,8 @@ pub fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
     read_text(std::fs::File::open(path).with_context(unreadable)?, &name, max_bytes)
 }
 
-/// Takes UTF-8, or UTF-16 with a byte-order mark. Every kind of line end becomes LF.
+/// Reads UTF-8, or UTF-16 with a byte-order mark, and turns every kind of line end into LF. Fails
+/// on more than `max_bytes`. `name` is for error messages.
 pub fn read_text(from: impl Read, name: &str, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     from.take(max_bytes + 1)

@@ -1,18 +1,25 @@
-//! How alike two texts are.
+//! Measures how similar two texts are.
 
 use std::collections::HashSet;
 
-/// How like the closest of `others` a text is, in percent.
+/// How similar a text is to the closest of `others`, in percent.
 pub fn likeness<'a>(text: &str, others: impl IntoIterator<Item = &'a String>) -> u8 {
     others.into_iter().map(|other| (overlap(text, other) * 100.0) as u8).max().unwrap_or(0)
 }
 
 /// The share of their runs of three words that two texts have in common, from 0 to 1.
 pub fn overlap(one: &str, other: &str) -> f64 {
-    let words = [one, other].map(|text| text.split_whitespace().collect::<Vec<_>>());
-    let [ours, theirs]: [HashSet<&[&str]>; 2] =
-        words.each_ref().map(|words| words.windows(words.len().clamp(1, 3)).collect());
-    2.0 * ours.intersection(&theirs).count() as f64 / (ours.len() + theirs.len()).max(1) as f64
+    let our_words: Vec<&str> = one.split_whitespace().collect();
+    let their_words: Vec<&str> = other.split_whitespace().collect();
+    let ours = trigrams(&our_words);
+    let theirs = trigrams(&their_words);
+    let shared = ours.intersection(&theirs).count();
+    2.0 * shared as f64 / (ours.len() + theirs.len()).max(1) as f64
+}
+
+/// Every run of three words. A shorter text is one run.
+fn trigrams<'a>(words: &'a [&'a str]) -> HashSet<&'a [&'a str]> {
+    words.windows(words.len().clamp(1, 3)).collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Tells what a Markdown text says from what it only shows or hides.
+//! Finds the lines of Markdown that are outside fenced code blocks and comments.
 
 use std::ops::Range;
 
@@ -9,7 +9,8 @@ pub fn prose_lines(markdown: &str) -> impl Iterator<Item = Option<&str>> {
     lines_outside(markdown, |_| true)
 }
 
-/// The same, but a fence or a comment that is never closed hides nothing.
+/// The trimmed lines outside fenced code blocks and comments. A fence or a comment that is never
+/// closed hides nothing.
 pub fn listed_lines(markdown: &str) -> impl Iterator<Item = &str> {
     let is_closed = |block: &str| {
         let (first, rest) = block.trim().split_once('\n').unwrap_or((block, ""));
@@ -22,22 +23,25 @@ pub fn listed_lines(markdown: &str) -> impl Iterator<Item = &str> {
     lines_outside(markdown, is_closed).flatten()
 }
 
+/// Each line, trimmed, or `None` if it is in a code block or comment for whose text `hides` is
+/// true.
 fn lines_outside(markdown: &str, hides: fn(&str) -> bool) -> impl Iterator<Item = Option<&str>> {
     let is_comment =
         |range: &Range<usize>| markdown[range.clone()].trim_start().starts_with("<!--");
-    let aside = move |(event, range)| match event {
+    let block_range = move |(event, range)| match event {
         Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => Some(range),
         Event::Start(Tag::HtmlBlock) if is_comment(&range) => Some(range),
         _ => None,
     };
-    let asides = Parser::new(markdown).into_offset_iter().filter_map(aside);
-    let mut asides = asides.filter(move |range| hides(&markdown[range.clone()])).peekable();
+    let blocks = Parser::new(markdown).into_offset_iter().filter_map(block_range);
+    let mut blocks = blocks.filter(move |range| hides(&markdown[range.clone()])).peekable();
     let mut end = 0;
     markdown.split_inclusive('\n').map(move |line| {
-        // By its last character: a list's bullet or indentation may come before the block.
+        // Test the last character, since a list's bullet or indentation may precede the block.
         let last = end + line.trim_end().len().saturating_sub(1);
         end += line.len();
-        while asides.next_if(|range| range.end <= last).is_some() {}
-        (!asides.peek().is_some_and(|range| range.contains(&last))).then(|| line.trim())
+        while blocks.next_if(|range| range.end <= last).is_some() {}
+        let is_hidden = blocks.peek().is_some_and(|range| range.contains(&last));
+        if is_hidden { None } else { Some(line.trim()) }
     })
 }

@@ -12,7 +12,8 @@ const PRIVATE_KEY: &str = "private key";
 /// The longest keys in use, PGP's with their subkeys, are shorter.
 const MAX_PRIVATE_KEY_BYTES: usize = 32 << 10;
 
-/// Only formats with a fixed prefix, which keeps false alarms rare.
+/// The name and pattern of each kind of credential. Only formats with a fixed prefix are listed,
+/// which keeps false alarms rare.
 const FORMATS: [(&str, &str); 14] = [
     (
         PRIVATE_KEY,
@@ -33,13 +34,15 @@ const FORMATS: [(&str, &str); 14] = [
     ("SendGrid key", r"\bSG\.[\w-]{22}\.[\w-]{43}"),
 ];
 
-/// Shorter values, such as the dummy key of a local model server, turn up in ordinary text.
+/// The shortest value that is redacted. Shorter ones, such as the dummy key of a local model
+/// server, turn up in ordinary text.
 const MIN_KNOWN_BYTES: usize = 12;
 
+/// A credential that was found in a text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
     pub kind: &'static str,
-    /// Names the secret without giving it away.
+    /// A short digest, which identifies the secret without revealing it.
     pub fingerprint: String,
 }
 
@@ -58,10 +61,13 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = Finding> {
     ANY.captures_iter(text).filter_map(|groups| {
         let (index, found) =
             groups.iter().skip(1).enumerate().find_map(|(i, group)| Some((i, group?)))?;
-        let (kind, secret) = (FORMATS[index].0, found.as_bytes());
+        let (kind, _) = FORMATS[index];
+        let secret = found.as_bytes();
+        if is_placeholder(secret) {
+            return None;
+        }
         let content = if kind == PRIVATE_KEY { &key_body(&text[found.start()..]) } else { secret };
-        (!is_placeholder(secret))
-            .then(|| Finding { kind, fingerprint: digest(content)[..12].to_owned() })
+        Some(Finding { kind, fingerprint: digest(content)[..12].to_owned() })
     })
 }
 
@@ -83,6 +89,7 @@ fn key_body(text: &[u8]) -> Vec<u8> {
     body
 }
 
+/// Whether a match is an example from documentation, and not a real credential.
 fn is_placeholder(secret: &[u8]) -> bool {
     let lower = secret.to_ascii_lowercase();
     let tail: HashSet<_> = secret.iter().rev().take(16).collect();
@@ -106,11 +113,12 @@ pub fn digest(bytes: &[u8]) -> String {
     digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Values that this process was given and that must not be passed on.
+/// Finds and redacts the secrets that this process was given, and must not pass on.
 #[derive(Clone, Default)]
 pub struct Known(Vec<SecretString>);
 
 impl Known {
+    /// Adds a secret, unless it is too short to tell from ordinary text.
     pub fn add(&mut self, secret: &SecretString) {
         if secret.expose_secret().len() >= MIN_KNOWN_BYTES {
             self.0.push(secret.clone());
@@ -121,18 +129,20 @@ impl Known {
         self.0.iter().map(ExposeSecret::expose_secret)
     }
 
+    /// Whether the bytes contain any of the secrets.
     pub fn appear_in(&self, bytes: &[u8]) -> bool {
         self.values().any(|value| bytes.contains_str(value))
     }
 
+    /// Replaces each secret with `[redacted]`.
     pub fn redact<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        self.values().fold(Cow::Borrowed(bytes), |bytes, value| {
+        let mut bytes = Cow::Borrowed(bytes);
+        for value in self.values() {
             if bytes.contains_str(value) {
-                bytes.replace(value, "[redacted]").into()
-            } else {
-                bytes
+                bytes = bytes.replace(value, "[redacted]").into();
             }
-        })
+        }
+        bytes
     }
 
     pub fn redact_text(&self, text: &str) -> String {
