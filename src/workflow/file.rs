@@ -12,15 +12,16 @@ use serde_saphyr::{Location, Spanned};
 use crate::config::toml_file;
 use crate::problem::Problem;
 
+/// A string with its place in the file.
 pub type Text = Spanned<String>;
 
-/// The root and each subtask.
+/// A task: the file's root, or a subtask.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Task {
     pub name: Option<String>,
     pub description: Option<String>,
-    /// Every run has a workspace of its own.
+    /// Accepted and ignored, since every run has a workspace of its own.
     #[serde(rename = "requires_workdir")]
     _requires_workdir: Option<IgnoredAny>,
     #[serde(rename = "requirements")]
@@ -126,6 +127,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Ordered<T> {
     }
 }
 
+/// Reads and parses a workflow file.
 pub fn read(path: &Path) -> Result<Task> {
     let options = serde_saphyr::options! { with_snippet: false };
     serde_saphyr::from_str_with_options(&toml_file::read(path)?, options).map_err(|error| {
@@ -136,6 +138,7 @@ pub fn read(path: &Path) -> Result<Task> {
     })
 }
 
+/// An input error that names the file, and the line and column if they are known.
 pub fn problem_at(path: &Path, place: Option<Location>, cause: &str, hint: &str) -> Problem {
     let place = place.map(|place| format!(":{}:{}", place.line(), place.column()));
     Problem::input(format!("{}{}: {cause}", path.display(), place.unwrap_or_default()), hint)

@@ -1,8 +1,8 @@
-//! Multi-step workflows. A file becomes the steps of one run of the one loop.
+//! Multi-step workflows. A YAML file is compiled into the steps of one run.
 
+mod compiler;
 mod file;
 mod parameters;
-mod steps;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Map;
 
+use self::compiler::{Compiler, Inherited, TaskStart};
 pub use self::file::Lifecycle;
 pub use self::parameters::Assignment;
 use self::parameters::Parameters;
-use self::steps::{Compiler, Inherited};
 use crate::config::paths::resolve;
 use crate::guest::protocol::WORKSPACE;
 use crate::journal::purpose::{Purpose, Workflow};
@@ -21,21 +21,26 @@ use crate::problem::{Problem, nearest};
 use crate::run::{Draft, Plan, TaskText};
 use crate::text;
 
+/// A workflow file, with the command line's choices for it.
 pub struct Request<'a> {
     pub file: &'a Path,
     pub parameters: &'a [Assignment],
     pub lifecycle: Option<Lifecycle>,
+    /// The task to start from. Earlier steps are left out.
     pub resume_from: Option<&'a str>,
 }
 
+/// A workflow with all of its templates rendered.
 pub struct Compiled {
     pub title: String,
     pub workflow: Workflow,
+    /// The files that `sync_targets` adds, by their paths in the working folder.
     synced: BTreeMap<String, PathBuf>,
 }
 
 impl Request<'_> {
-    /// `folder` is where the run works, below the project's `top`.
+    /// Reads and validates the file, and flattens it into steps. `folder` is where the run works,
+    /// below the project's `top`.
     pub fn compile(&self, top: &Path, folder: &Path, agent: &str) -> Result<Compiled> {
         let root = file::read(self.file)?;
         let workdir =
@@ -51,14 +56,16 @@ impl Request<'_> {
             parameters: Parameters::new(self.file, &root, self.parameters, built_in)?,
             lifecycle: self.lifecycle,
             steps: Vec::new(),
-            entrances: Vec::new(),
+            task_starts: Vec::new(),
             synced: BTreeMap::new(),
             synced_bytes: 0,
         };
-        compiler.add(&root, ("", None), &Inherited::default())?;
+        compiler.add(&root, "", None, &Inherited::default())?;
         compiler.parameters.refuse_unused()?;
-        let Compiler { parameters, mut steps, entrances, synced, .. } = compiler;
-        steps.drain(..self.resume_from.map_or(Ok(0), |name| entrance(name, &entrances))?);
+        let Compiler { parameters, mut steps, task_starts, synced, .. } = compiler;
+        if let Some(name) = self.resume_from {
+            steps.drain(..first_step_of(name, &task_starts)?);
+        }
         let no_steps = Problem::input(
             format!("{} has no instructions to run", self.file.display()),
             "give it or a subtask `instructions`",
@@ -72,15 +79,18 @@ impl Request<'_> {
         Ok(Compiled { title, workflow: Workflow { parameters: parameters.values, steps }, synced })
     }
 
-    /// The settings' prompt and stop conditions are for `run`, and play no part.
+    /// Compiles the workflow, and makes a run of it. The settings' prompt and stop conditions are
+    /// for `run`, and play no part.
     pub fn plan(&self, mut draft: Draft) -> Result<Plan> {
-        let (top, folder) =
-            (draft.repository.top.clone(), draft.repository.folder_of(&draft.here)?);
+        let top = draft.repository.top.clone();
+        let folder = draft.repository.folder_of(&draft.here)?;
         let settings = &mut draft.stack.settings;
         let agent =
             settings.agent.first().or(settings.image.as_ref()).map_or("claude", |name| name);
         let Compiled { title, workflow, synced } = self.compile(&top, &folder, agent)?;
-        (settings.until, settings.prompt_file, settings.commit_every) = (Vec::new(), None, None);
+        settings.until = Vec::new();
+        settings.prompt_file = None;
+        settings.commit_every = None;
         settings.no_local_context = false;
         let mut plan = draft.finish(TaskText::of(title), Purpose::Workflow(workflow))?;
         for (name, file) in synced {
@@ -99,23 +109,24 @@ impl Request<'_> {
     }
 }
 
-/// A task is named by its key, or by its path where two share one.
-fn entrance(name: &str, entrances: &[(String, usize)]) -> Result<usize> {
-    let exact = entrances.iter().find(|(path, _)| path == name);
-    let found: Vec<_> =
-        entrances.iter().filter(|(path, _)| path.ends_with(&format!("/{name}"))).collect();
-    let paths = |tasks: &[&(String, usize)]| {
-        text::list(&tasks.iter().map(|(path, _)| path).collect::<Vec<_>>(), 12)
+/// Finds the index of a task's first step. A task is named by its key, or by its path where two
+/// share one.
+fn first_step_of(name: &str, tasks: &[TaskStart]) -> Result<usize> {
+    if let Some(exact) = tasks.iter().find(|task| task.path == name) {
+        return Ok(exact.step);
+    }
+    let suffix = format!("/{name}");
+    let found: Vec<_> = tasks.iter().filter(|task| task.path.ends_with(&suffix)).collect();
+    let paths = |tasks: &[&TaskStart]| {
+        text::list(&tasks.iter().map(|task| &task.path).collect::<Vec<_>>(), 12)
     };
-    match (exact, &found[..]) {
-        (Some((_, step)), _) | (None, &[(_, step)]) => Ok(*step),
-        (None, []) => {
-            let hint = match nearest(
-                name,
-                entrances.iter().map(|(path, _)| path.rsplit('/').next().unwrap_or(path)),
-            ) {
+    match found[..] {
+        [task] => Ok(task.step),
+        [] => {
+            let keys = tasks.iter().map(|task| task.path.rsplit('/').next().unwrap_or(&task.path));
+            let hint = match nearest(name, keys) {
                 Some(known) => format!("did you mean `{known}`?"),
-                None => format!("use one of: {}", paths(&entrances.iter().collect::<Vec<_>>())),
+                None => format!("use one of: {}", paths(&tasks.iter().collect::<Vec<_>>())),
             };
             bail!(Problem::input(format!("the workflow has no task `{name}`"), hint))
         }

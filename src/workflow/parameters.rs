@@ -12,7 +12,7 @@ use super::file::{Parameter, Task, Text, problem_at};
 use crate::problem::{Problem, nearest};
 use crate::text::template;
 
-/// `KEY=VALUE`
+/// A `KEY=VALUE` from the command line.
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub key: String,
@@ -31,6 +31,7 @@ impl FromStr for Assignment {
     }
 }
 
+/// The values of a workflow's parameters.
 pub struct Parameters<'a> {
     file: &'a Path,
     pub values: Map<String, Value>,
@@ -41,88 +42,88 @@ pub struct Parameters<'a> {
 }
 
 impl<'a> Parameters<'a> {
-    /// `built_in` holds the values that ralphbox itself gives.
+    /// Combines the given values with the file's defaults. `built_in` holds the values that
+    /// ralphbox itself gives.
     pub fn new(
         file: &'a Path,
         root: &Task,
         given: &[Assignment],
         built_in: Map<String, Value>,
     ) -> Result<Self> {
-        let (mut declared, mut tasks) = (Vec::new(), vec![root]);
-        while let Some(task) = tasks.pop() {
-            declared.extend(&task.params.0);
-            tasks.extend(task.subtasks.0.iter().map(|(_, subtask)| subtask));
-        }
-        let (mut values, mut unused, mut optional) = (Map::new(), BTreeSet::new(), Vec::new());
+        let mut declared = declarations(root);
+        let mut parameters =
+            Self { file, values: Map::new(), optional: Vec::new(), unused: BTreeSet::new() };
         for Assignment { key, value } in given {
             let declaration = declared.iter().find(|(name, _)| name.value == *key);
-            unused.extend(
-                (declaration.is_none() && !built_in.contains_key(key)).then(|| key.clone()),
-            );
-            let range = declaration.and_then(|(_, parameter)| parameter.as_ref()?.range.as_deref());
-            let wrong = || {
-                Problem::input(
-                    format!(
-                        "{key} must be of the range {}, and is `{value}`",
-                        range.unwrap_or_default()
-                    ),
-                    format!("correct -p {key}"),
-                )
-            };
-            values.insert(key.clone(), typed(value, range).ok_or_else(wrong)?);
-        }
-        values.extend(built_in);
-        for (name, parameter) in declared
-            .into_iter()
-            .filter(|(name, _)| !values.contains_key(&name.value))
-            .collect::<Vec<_>>()
-        {
-            let key = &name.value;
-            match parameter {
-                Some(Parameter { default: Some(default), .. }) => {
-                    drop(values.insert(key.clone(), default.clone()))
-                }
-                Some(Parameter { required: true, .. }) => {
-                    let hint = match nearest(key, unused.iter().map(String::as_str)) {
-                        Some(typed) => format!("you gave `{typed}`; did you mean -p {key}=VALUE?"),
-                        None => format!("give it with -p {key}=VALUE"),
-                    };
-                    bail!(problem_at(
-                        file,
-                        Some(name.referenced),
-                        &format!("the parameter `{key}` is required"),
-                        &hint
-                    ))
-                }
-                _ => optional.push(key.clone()),
+            if declaration.is_none() && !built_in.contains_key(key) {
+                parameters.unused.insert(key.clone());
             }
+            let range = declaration.and_then(|(_, parameter)| parameter.as_ref()?.range.as_deref());
+            let Some(parsed) = parse_value(value, range) else {
+                let range = range.unwrap_or_default();
+                bail!(Problem::input(
+                    format!("{key} must be of the range {range}, and is `{value}`"),
+                    format!("correct -p {key}"),
+                ))
+            };
+            parameters.values.insert(key.clone(), parsed);
         }
-        Ok(Self { file, values, optional, unused })
+        parameters.values.extend(built_in);
+        declared.retain(|(name, _)| !parameters.values.contains_key(&name.value));
+        for (name, parameter) in declared {
+            parameters.add_missing(name, parameter.as_ref())?;
+        }
+        Ok(parameters)
     }
 
-    /// `also` names a variable that only this template has.
-    pub fn render(&mut self, text: &Text, also: Option<&str>) -> Result<String> {
-        let refuse = |error: &minijinja::Error, cause: String, hint: &str| {
-            let line = error
-                .line()
-                .filter(|_| text.value.trim_end().contains('\n'))
-                .map(|line| format!(" (line {line} of this text)"));
-            problem_at(self.file, Some(text.referenced), &(cause + &line.unwrap_or_default()), hint)
+    /// Handles a declared parameter that was not given: it has a default, is required or is
+    /// optional.
+    fn add_missing(&mut self, name: &Text, parameter: Option<&Parameter>) -> Result<()> {
+        let key = &name.value;
+        match parameter {
+            Some(Parameter { default: Some(default), .. }) => {
+                self.values.insert(key.clone(), default.clone());
+            }
+            Some(Parameter { required: true, .. }) => {
+                let hint = match nearest(key, self.unused.iter().map(String::as_str)) {
+                    Some(typed) => format!("you gave `{typed}`; did you mean -p {key}=VALUE?"),
+                    None => format!("give it with -p {key}=VALUE"),
+                };
+                let cause = format!("the parameter `{key}` is required");
+                bail!(problem_at(self.file, Some(name.referenced), &cause, &hint))
+            }
+            _ => self.optional.push(key.clone()),
+        }
+        Ok(())
+    }
+
+    /// Renders a template, and refuses a name that is no parameter. `extra_variable` is one that
+    /// only this template has.
+    pub fn render(&mut self, text: &Text, extra_variable: Option<&str>) -> Result<String> {
+        let error_at = |error: &minijinja::Error, mut cause: String, hint: &str| {
+            if let Some(line) = error.line()
+                && text.value.trim_end().contains('\n')
+            {
+                cause += &format!(" (line {line} of this text)");
+            }
+            problem_at(self.file, Some(text.referenced), &cause, hint)
         };
-        let bad = |error: minijinja::Error| {
+        let bad_template = |error: minijinja::Error| {
             let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-            refuse(
+            error_at(
                 &error,
                 format!("bad template: {}{detail}", error.kind()),
                 "correct it; {% raw %} keeps braces as they are",
             )
         };
         let mut environment = template::environment();
-        let names =
-            environment.template_from_str(&text.value).map_err(bad)?.undeclared_variables(false);
+        let names = environment
+            .template_from_str(&text.value)
+            .map_err(bad_template)?
+            .undeclared_variables(false);
         self.unused.retain(|key| !names.contains(key));
         let mut values = self.values.clone();
-        values.extend(also.map(|name| (name.to_owned(), "…".into())));
+        values.extend(extra_variable.map(|name| (name.to_owned(), "…".into())));
         let is_known = |name: &String| {
             values.contains_key(name)
                 || self.optional.contains(name)
@@ -136,26 +137,19 @@ impl<'a> Parameters<'a> {
         values.extend(self.optional.iter().map(|name| (name.clone(), "".into())));
         if let Err(error) = template::render(&environment, &text.value, &values)
             && error.kind() == ErrorKind::UndefinedError
-            && let Some(name) = unknown
-                .iter()
-                .find(|name| {
-                    error
-                        .range()
-                        .and_then(|range| text.value.get(range))
-                        .is_some_and(|spot| spot.contains(*name))
-                })
-                .or(unknown.first())
+            && let Some(name) = undefined_name(&error, &text.value, &unknown)
         {
             let hint = match nearest(name, values.keys().map(String::as_str)) {
                 Some(known) => format!("did you mean `{known}`?"),
                 None => format!("give it with -p {name}=VALUE, or declare it under params"),
             };
-            bail!(refuse(&error, format!("`{name}` is not a parameter"), &hint));
+            bail!(error_at(&error, format!("`{name}` is not a parameter"), &hint));
         }
-        Ok(rendered.map_err(bad)?)
+        Ok(rendered.map_err(bad_template)?)
     }
 
-    /// Call it after every template.
+    /// Fails if a given parameter is neither declared nor used. Call it after all templates are
+    /// rendered.
     pub fn refuse_unused(&self) -> Result<()> {
         let Some(key) = self.unused.first() else { return Ok(()) };
         let known = self
@@ -170,8 +164,30 @@ impl<'a> Parameters<'a> {
     }
 }
 
-/// A value is YAML, but text that is declared as such stays as it was typed: `007`, `no` or `a: b`.
-fn typed(text: &str, range: Option<&str>) -> Option<Value> {
+/// The parameters that a task and all of its subtasks declare.
+fn declarations(root: &Task) -> Vec<&(Text, Option<Parameter>)> {
+    let mut declared = Vec::new();
+    let mut tasks = vec![root];
+    while let Some(task) = tasks.pop() {
+        declared.extend(&task.params.0);
+        tasks.extend(task.subtasks.0.iter().map(|(_, subtask)| subtask));
+    }
+    declared
+}
+
+/// The unknown name at the place of the error, or else the first one.
+fn undefined_name<'a>(
+    error: &minijinja::Error,
+    template: &str,
+    unknown: &'a BTreeSet<String>,
+) -> Option<&'a String> {
+    let place = error.range().and_then(|range| template.get(range));
+    unknown.iter().find(|name| place.is_some_and(|place| place.contains(*name))).or(unknown.first())
+}
+
+/// Parses a value as YAML, or returns `None` if it is not of its declared `range`. One that is
+/// declared as a string stays as it was typed: `007`, `no` or `a: b`.
+fn parse_value(text: &str, range: Option<&str>) -> Option<Value> {
     let yaml = serde_saphyr::from_str_with_options::<Value>(
         text,
         serde_saphyr::options! { strict_booleans: true },
@@ -182,17 +198,19 @@ fn typed(text: &str, range: Option<&str>) -> Option<Value> {
         Some("integer" | "int") => yaml.filter(Value::is_i64),
         Some("float" | "number" | "double" | "decimal") => yaml.filter(Value::is_number),
         Some("boolean" | "bool") => serde_saphyr::from_str::<bool>(text).ok().map(Value::Bool),
-        // YAML would drop what follows a `#`, and take a sentence with a colon for a mapping.
-        _ => Some(
-            yaml.filter(|value| {
-                text.starts_with(['[', '{', '"', '\''])
-                    || value.is_boolean()
-                    || value.is_number()
-                        && serde_json::to_string(value).is_ok_and(|printed| printed == text)
-            })
-            .unwrap_or(text.into()),
-        ),
+        _ => match yaml {
+            Some(value) if is_meant_as_yaml(text, &value) => Some(value),
+            _ => Some(text.into()),
+        },
     }
+}
+
+/// Whether to take `value` for a parameter without a range. For other text, YAML would drop what
+/// follows a `#`, and take a sentence with a colon for a mapping.
+fn is_meant_as_yaml(text: &str, value: &Value) -> bool {
+    text.starts_with(['[', '{', '"', '\''])
+        || value.is_boolean()
+        || value.is_number() && serde_json::to_string(value).is_ok_and(|printed| printed == text)
 }
 
 #[cfg(test)]
@@ -213,7 +231,7 @@ mod tests {
             ("[a, 2]", None, Some(json!(["a", 2]))),
             ("CRISPR: a review # of 2020", None, Some(json!("CRISPR: a review # of 2020"))),
         ] {
-            assert_eq!(typed(text, range), value, "{text}");
+            assert_eq!(parse_value(text, range), value, "{text}");
         }
     }
 }
