@@ -4,21 +4,26 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::api::{Outage, Wire};
 use super::forge::{Forge, PUBLIC_API, git_server};
+use super::http::{Outage, Transport};
 use super::settings::{Variables, repository_name};
 use crate::journal::Oid;
 use crate::problem::Problem;
 use crate::workspace::{Remote, Repository};
 
+/// The base branch and the tasks' branches.
 pub struct Destination {
     pub repository: Repository,
+    /// The name of the base branch.
     pub base: String,
+    /// What the tasks' branches start with, before a slash.
     pub prefix: String,
-    pub host: Option<Host>,
+    /// `None` if the branches stay in this repository.
+    pub github: Option<GitHubRemote>,
 }
 
-pub struct Host {
+/// A GitHub repository: its API, and the git remotes to fetch from and push to.
+pub struct GitHubRemote {
     pub forge: Arc<Forge>,
     pub origin: Remote,
     pub push: Remote,
@@ -26,42 +31,44 @@ pub struct Host {
     pub fork: Option<String>,
 }
 
-impl Host {
+impl GitHubRemote {
     pub async fn connect(
         repository: &Repository,
         variables: &Variables,
         push_remote: Option<&str>,
-        wire: Wire,
+        transport: Transport,
     ) -> Result<Self> {
         let token =
             variables.token("GITHUB_TOKEN", "a token that may push and open pull requests")?;
         let api = variables.server("GITHUB_API_URL", PUBLIC_API)?;
         let server = git_server(&api);
         let remote = |name| Remote::named(repository, name)?.with_token(&server, &token);
-        let (origin, push) = (remote("origin")?, remote(push_remote.unwrap_or("origin"))?);
+        let origin = remote("origin")?;
+        let push = remote(push_remote.unwrap_or("origin"))?;
         let name = repository_name(&variables.get("GITHUB_REPO").unwrap_or(origin.url.clone()));
         let name = name.context(Problem::input(
             "cannot tell which GitHub repository this is",
             "set GITHUB_REPO to OWNER/NAME",
         ))?;
-        let forge = Forge::connect(api, &token, name.clone(), wire).await?;
+        let forge = Forge::connect(api, &token, name.clone(), transport).await?;
         // A second name for the same repository is no fork, and has its secrets.
-        let same = [Some(name), Some(forge.repository.clone()), repository_name(&origin.url)];
+        let own_names = [Some(name), Some(forge.repository.clone()), repository_name(&origin.url)];
         let fork = repository_name(&push.url)
-            .filter(|fork| !same.iter().flatten().any(|same| same.eq_ignore_ascii_case(fork)));
+            .filter(|fork| !own_names.iter().flatten().any(|name| name.eq_ignore_ascii_case(fork)));
         Ok(Self { forge: Arc::new(forge), origin, push, fork })
     }
 
-    /// Of the repository that has the branches.
+    /// The owner of the repository that has the tasks' branches.
     pub fn owner(&self) -> &str {
         self.fork.as_ref().unwrap_or(&self.forge.repository).split('/').next().unwrap_or_default()
     }
 }
 
 impl Destination {
+    /// Validates the prefix, and finds the base branch: `base`, or else the default one.
     pub fn new(
         repository: &Repository,
-        host: Option<Host>,
+        github: Option<GitHubRemote>,
         base: Option<String>,
         prefix: String,
     ) -> Result<Self> {
@@ -71,10 +78,10 @@ impl Destination {
                 && repository.is_branch_name(&format!("{prefix}/task"))?,
             Problem::input(format!("BRANCH_PREFIX is `{prefix}`"), "use letters, digits, - and _")
         );
-        let names = match (base, &host) {
+        let names = match (base, &github) {
             (Some(base), _) => vec![base.trim_start_matches("origin/").to_owned()],
-            (None, Some(host)) => {
-                host.origin.default_branch()?.into_iter().chain(["main".into()]).collect()
+            (None, Some(github)) => {
+                github.origin.default_branch()?.into_iter().chain(["main".into()]).collect()
             }
             (None, None) => ["main".into(), "master".into()]
                 .into_iter()
@@ -82,9 +89,9 @@ impl Destination {
                 .collect(),
         };
         for base in &names {
-            let tip = match &host {
+            let tip = match &github {
                 _ if !repository.is_branch_name(base)? => None,
-                Some(host) => host.origin.tip(base)?,
+                Some(github) => github.origin.tip(base)?,
                 None => repository.branch_tip(base)?,
             };
             if tip.is_some() {
@@ -92,79 +99,89 @@ impl Destination {
                     repository: repository.clone(),
                     base: base.clone(),
                     prefix,
-                    host,
+                    github,
                 });
             }
         }
-        let place = if host.is_some() { "origin" } else { "this repository" };
+        let place = if github.is_some() { "origin" } else { "this repository" };
         let message = format!("{place} has no branch `{}`", names[0]);
         Err(Problem::input(message, "name the base branch with --from").into())
     }
 
-    /// Freshly fetched.
+    /// Fetches the base branch, and returns its tip.
     pub fn base_tip(&self) -> Result<Oid> {
-        let tip = self.tip_at(self.host.as_ref().map(|host| &host.origin), &self.base)?;
+        let tip = self.tip_at(self.github.as_ref().map(|github| &github.origin), &self.base)?;
         tip.with_context(|| Outage(format!("the base branch {} is gone", self.base)))
     }
 
-    /// Freshly fetched.
+    /// Fetches a task's branch, and returns its tip if it exists.
     pub fn branch_tip(&self, branch: &str) -> Result<Option<Oid>> {
-        self.tip_at(self.host.as_ref().map(|host| &host.push), branch)
+        self.tip_at(self.github.as_ref().map(|github| &github.push), branch)
     }
 
     fn tip_at(&self, remote: Option<&Remote>, branch: &str) -> Result<Option<Oid>> {
         match remote {
-            Some(remote) => remote.fetch(branch).with_context(|| unreachable(remote)),
+            Some(remote) => remote.fetch(branch).with_context(|| fetch_outage(remote)),
             None => self.repository.branch_tip(branch),
         }
     }
 
-    /// A branch that clawdup made for the task under an earlier title, or the queue did.
+    /// Finds a remote branch by the start of its name. The queue or clawdup may have made it for
+    /// the task under an earlier title.
     pub fn branch_starting(&self, start: &str) -> Result<Option<String>> {
-        let Some(Host { push, .. }) = &self.host else { return Ok(None) };
-        Ok(push.branches(start).with_context(|| unreachable(push))?.pop().map(|(name, _)| name))
+        let Some(GitHubRemote { push, .. }) = &self.github else { return Ok(None) };
+        Ok(push.branches(start).with_context(|| fetch_outage(push))?.pop().map(|(name, _)| name))
     }
 
+    /// Finds the merge base, and deepens a shallow clone if it must.
     pub fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Oid> {
-        if let (None, Some(host)) = (self.repository.merge_base(one, other)?, &self.host) {
-            host.origin.deepen()?;
+        if self.repository.merge_base(one, other)?.is_none()
+            && let Some(github) = &self.github
+        {
+            github.origin.deepen()?;
         }
         self.repository
             .merge_base(one, other)?
             .context("the branch shares no history with its base")
     }
 
+    /// Whether `commit` is in the history of `tip`.
     pub fn contains(&self, tip: &Oid, commit: &Oid) -> Result<bool> {
         Ok(self.merge_base(tip, commit)? == *commit)
     }
 
-    /// The user may be reading a folder's branch. Its task waits for them, and is not to blame.
+    /// Fails if a local branch is checked out. That is an outage: the task waits for the user, and
+    /// is not to blame.
     pub fn ensure_movable(&self, branch: &str) -> Result<()> {
         let in_use = Outage(format!(
             "the branch {branch} is checked out, so its task waits until you switch to another"
         ));
-        ensure!(self.host.is_some() || !self.repository.is_checked_out(branch)?, in_use);
+        ensure!(self.github.is_some() || !self.repository.is_checked_out(branch)?, in_use);
         Ok(())
     }
 
-    /// Only ever forward.
+    /// Fast-forwards a task's branch to `commit`.
     pub fn advance(&self, branch: &str, commit: &Oid) -> Result<()> {
-        if let Some(host) = &self.host {
-            return host.push.push(commit, branch);
+        if let Some(github) = &self.github {
+            return github.push.push(commit, branch);
         }
         self.ensure_movable(branch)?;
         let from = self.repository.branch_tip(branch)?;
-        let is_forward = from.as_ref().map_or(Ok(true), |from| self.contains(commit, from))?;
+        let is_forward = match &from {
+            Some(from) => self.contains(commit, from)?,
+            None => true,
+        };
+        if from.as_ref() == Some(commit) {
+            return Ok(());
+        }
         ensure!(
-            from.as_ref() == Some(commit)
-                || is_forward
-                    && self.repository.move_branch(branch, from.as_ref(), Some(commit))?,
+            is_forward && self.repository.move_branch(branch, from.as_ref(), Some(commit))?,
             "the branch {branch} has moved, so it did not get commit {commit}"
         );
         Ok(())
     }
 }
 
-fn unreachable(remote: &Remote) -> Outage {
+fn fetch_outage(remote: &Remote) -> Outage {
     Outage(format!("cannot fetch from {}", remote.name))
 }

@@ -1,75 +1,43 @@
 //! A team's queue: tasks from a tracker become runs of the loop, and runs become pull requests.
 //!
-//! The tracker is the source of truth. Each step reads before it writes, so any can be repeated.
+//! The tracker is the source of truth. Each action reads before it writes, so any can be repeated.
+//!
+//! The `scheduler` calls `poll` to list tasks. For each, `assess` gathers facts and `decide` picks
+//! an action. `actions` takes those that need no sandbox. The others are a `round`: `work` gets a
+//! checked commit, starting runs with `run_task`, and `deliver` pushes it.
 
-mod api;
+mod actions;
+mod assess;
+mod audit;
+mod context;
 mod decide;
 mod deliver;
 mod destination;
-mod exposure;
+mod event;
 mod forge;
-mod job;
-mod ledger;
+mod http;
 mod marker;
 mod open;
+mod options;
 mod plan;
-mod report;
+mod poll;
+mod preview;
 mod round;
-mod runner;
-mod schedule;
+mod run_task;
+mod scheduler;
 mod settings;
 mod sources;
-mod steps;
-mod survey;
 mod task;
-mod trail;
-mod wording;
+mod templates;
+mod trailers;
+mod work;
 
-use std::sync::Arc;
-
+pub use audit::{Entry, Ledger, TaskEvent, TaskHistory, Trail};
+pub use context::Queue;
+pub use event::{Listener, News};
 pub use forge::MergeMethod;
-pub use ledger::{Entry, Ledger, TaskEvent, TaskHistory};
-pub use open::Options;
-pub use schedule::Ending;
+pub use options::Options;
+pub use preview::Preview;
+pub use scheduler::Ending;
 pub use settings::{SourceName, committed_settings};
-pub use survey::Preview;
 pub use task::Status;
-pub use trail::Trail;
-
-use crate::journal::{Record, RunState};
-use crate::run::Halt;
-use crate::text::secrets::Known;
-use crate::workspace::Repository;
-
-pub struct Queue {
-    options: Options,
-    repository: Repository,
-    source: Box<dyn task::Source>,
-    destination: destination::Destination,
-    trail: Arc<Trail>,
-    /// The tracker's and the forge's tokens.
-    secrets: Known,
-    poll_interval: std::time::Duration,
-    halt: Halt,
-    listener: Listener,
-}
-
-/// What the queue has to tell whoever runs it.
-pub enum News<'a> {
-    Note(String),
-    Warning(String),
-    Trail(&'a Entry),
-    Run { task: &'a str, record: &'a Record, state: &'a RunState },
-}
-
-pub type Listener = Arc<dyn Fn(News) + Send + Sync>;
-
-impl Queue {
-    fn warn(&self, text: impl AsRef<str>) {
-        (self.listener)(News::Warning(self.secrets.redact_text(text.as_ref())));
-    }
-
-    fn note(&self, text: String) {
-        (self.listener)(News::Note(text));
-    }
-}

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Options;
+use super::options::Options;
 use crate::config::Policy;
 use crate::config::layers::{Layer, Stack};
 use crate::config::until::Until;

@@ -1,4 +1,5 @@
-//! Where the tasks are. The names are clawdup's, from the environment and then from its file.
+//! The settings of the tracker and the forge. They have clawdup's names, and come from the
+//! environment or else from clawdup's file.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,12 +17,14 @@ use crate::problem::Problem;
 use crate::text;
 use crate::workspace::Repository;
 
+/// The variables that hold tokens.
 pub const TOKENS: [&str; 2] = ["CLICKUP_API_TOKEN", "GITHUB_TOKEN"];
-/// They decide where a token is sent, so no file may set them.
+/// The variables that decide where a token is sent. No file may set them.
 const SERVERS: [&str; 2] = ["CLICKUP_API_URL", "GITHUB_API_URL"];
-const KEY_STARTS: [&str; 6] =
+const KEY_PREFIXES: [&str; 6] =
     ["CLICKUP_", "GITHUB_", "STATUS_", "BASE_BRANCH", "BRANCH_PREFIX", "POLL_INTERVAL_MS"];
 
+/// The value of `--source`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SourceName {
     ClickUp,
@@ -42,13 +45,14 @@ impl FromStr for SourceName {
     }
 }
 
-/// The values of clawdup's file, under those of the environment.
+/// The values of clawdup's file. The environment overrides them.
 #[derive(Default)]
 pub struct Variables(BTreeMap<String, String>);
 
 impl Variables {
+    /// Reads the file in `here`, if there is one. A committed file must be trusted.
     pub fn load(here: &Path, repository: &Repository) -> Result<Self> {
-        let Some(file) = File::find(here, repository)? else { return Ok(Self::default()) };
+        let Some(file) = ClawdupFile::find(here, repository)? else { return Ok(Self::default()) };
         if let Some(settings) = file.needing_trust() {
             settings.admit()?;
         }
@@ -60,6 +64,7 @@ impl Variables {
         own.filter(|value| !value.is_empty()).or_else(|| self.0.get(name).cloned())
     }
 
+    /// Reads a required token. `what` describes it in the hint.
     pub fn token(&self, name: &str, what: &str) -> Result<SecretString> {
         let token = self.get(name).with_context(|| {
             Problem::input(format!("{name} is not set"), format!("set it to {what}"))
@@ -71,11 +76,12 @@ impl Variables {
         Ok(token.into())
     }
 
+    /// Reads the URL of an API.
     pub fn server(&self, name: &str, default: &str) -> Result<Url> {
         let url = Url::parse(self.get(name).as_deref().unwrap_or(default)).ok();
-        let is_fit =
+        let is_valid =
             |url: &Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
-        url.filter(is_fit).with_context(|| {
+        url.filter(is_valid).with_context(|| {
             Problem::input(
                 format!("{name} is not a server's URL"),
                 format!("write it like {default}"),
@@ -96,16 +102,16 @@ impl Variables {
 /// What a committed `.clawdup.env` asks for, which `ralphbox trust` must approve.
 pub fn committed_settings(here: &Path) -> Result<Option<RepositorySettings>> {
     let Ok(repository) = Repository::containing(here) else { return Ok(None) };
-    Ok(File::find(here, &repository)?.and_then(|file| file.needing_trust()))
+    Ok(ClawdupFile::find(here, &repository)?.and_then(|file| file.needing_trust()))
 }
 
-struct File {
+struct ClawdupFile {
     path: PathBuf,
     values: BTreeMap<String, String>,
     is_committed: bool,
 }
 
-impl File {
+impl ClawdupFile {
     fn find(here: &Path, repository: &Repository) -> Result<Option<Self>> {
         let Some(path) =
             CLAWDUP_FILES.iter().map(|name| here.join(name)).find(|path| path.exists())
@@ -121,7 +127,8 @@ impl File {
         if is_committed {
             confine(&path, &repository.top)?;
         }
-        let (name, values) = (path.display(), parse(&text::read_file(&path, 1 << 20)?));
+        let name = path.display();
+        let values = parse(&text::read_file(&path, 1 << 20)?);
         for key in values.keys().map(String::as_str) {
             ensure!(
                 !SERVERS.contains(&key),
@@ -142,9 +149,12 @@ impl File {
     }
 
     fn needing_trust(&self) -> Option<RepositorySettings> {
+        if !self.is_committed || self.values.is_empty() {
+            return None;
+        }
         let values = self.values.iter().map(|(key, value)| (key.clone(), value.clone().into()));
         let origin = self.path.display().to_string();
-        (self.is_committed && !self.values.is_empty()).then(|| RepositorySettings {
+        Some(RepositorySettings {
             layer: Layer { origin, values: values.collect(), note: None },
             policy: None,
             dockerfile: None,
@@ -153,24 +163,27 @@ impl File {
     }
 }
 
-/// Not by a dotenv library: values have spaces and no quotes, and a `$NAME` must not be filled in.
+/// Parses the file. A dotenv library would not do: values have spaces and no quotes, and a `$NAME`
+/// must not be filled in.
 fn parse(text: &str) -> BTreeMap<String, String> {
     let pairs = text.split(['\n', '\r']).filter_map(|line| {
         let (key, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-        let (key, value) = (key.trim(), value.trim());
+        let key = key.trim();
+        let value = value.trim();
         let quoted =
             ['"', '\''].iter().find_map(|mark| value.strip_prefix(*mark)?.split_once(*mark));
         let value = quoted.or(value.split_once(" #")).map_or(value, |(value, _)| value).trim();
-        let is_ours = KEY_STARTS.iter().any(|start| key.starts_with(start));
+        let is_ours = KEY_PREFIXES.iter().any(|start| key.starts_with(start));
         (is_ours && !value.is_empty()).then(|| (key.to_owned(), value.to_owned()))
     });
     pairs.collect()
 }
 
-/// `OWNER/NAME`, from that or from any form of a remote's address.
+/// Extracts `OWNER/NAME`, from that or from any form of a remote's address.
 pub fn repository_name(address: &str) -> Option<String> {
     let mut parts = address.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
-    let (name, owner) = (parts.next()?, parts.next()?);
+    let name = parts.next()?;
+    let owner = parts.next()?;
     let is_name = |part: &str| {
         part.contains(|c| c != '.')
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

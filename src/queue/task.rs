@@ -1,4 +1,4 @@
-//! A task, whichever tracker it is from.
+//! Tasks, their statuses and comments, and the trait that each tracker implements.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -7,13 +7,13 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::marker::Marker;
 use crate::text::secrets::digest;
 
-/// A write is tried once. If it fails with an [`Outage`](super::api::Outage), it may have happened.
+/// A tracker that tasks come from. A write is tried once. If it fails with an
+/// [`Outage`](super::http::Outage), it may still have happened.
 #[async_trait(?Send)]
 pub trait Source: Send + Sync {
-    /// Tells it from every other source.
+    /// A name for people to read, which no other source has.
     fn name(&self) -> String;
 
     /// How people refer to the task. Branches are named after this.
@@ -21,26 +21,28 @@ pub trait Source: Send + Sync {
 
     async fn list(&self, statuses: &[Status]) -> Result<Vec<Task>>;
 
-    /// `None` once it is deleted, or is no longer in this source.
+    /// Reads a task. Returns `None` once it is deleted, or is no longer in this source.
     async fn get(&self, id: &str) -> Result<Option<Task>>;
 
-    /// The queue's own, and those of people who may steer a task. Oldest first.
+    /// Reads the queue's own comments, and those of people who may instruct the agent. Oldest
+    /// first.
     async fn comments(&self, id: &str) -> Result<Vec<Comment>>;
 
     async fn set_status(&self, task: &Task, status: Status) -> Result<()>;
 
-    /// Takes off what still shows the task as in progress, once someone has moved it.
-    async fn release(&self, _id: &str) -> Result<()> {
+    /// Removes whatever still shows the task as in progress, after someone has moved it.
+    async fn clear_in_progress(&self, _id: &str) -> Result<()> {
         Ok(())
     }
 
     async fn comment(&self, id: &str, text: &str) -> Result<()>;
 
-    /// The new task requires input, so that it does not run until a person says so.
-    async fn file(&self, proposal: &Proposal) -> Result<()>;
+    /// Creates a follow-up task. It requires input, so that it does not run until a person says so.
+    async fn create_task(&self, proposal: &Proposal) -> Result<()>;
 
-    /// Why the task, as it was just read, may not be taken as having this status.
-    async fn objection(&self, _task: &Task, _status: Status) -> Result<Option<String>> {
+    /// Checks that someone with the right to do so gave this status to the task, as it was just
+    /// read. Returns the reason if not.
+    async fn violation(&self, _task: &Task, _status: Status) -> Result<Option<String>> {
         Ok(None)
     }
 
@@ -53,10 +55,11 @@ pub trait Source: Send + Sync {
     fn how_to_queue(&self) -> String;
 }
 
+/// A task's status in the tracker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
-    // In the order in which the queue attends to them.
+    // In the order in which the queue handles them.
     InProgress,
     Approved,
     InReview,
@@ -65,7 +68,7 @@ pub enum Status {
     #[default]
     ToDo,
     Complete,
-    /// Any status that is none of the queue's business.
+    /// Any status that the queue does not use.
     Elsewhere,
 }
 
@@ -90,45 +93,49 @@ impl Status {
         matches!(self, Self::RequireInput | Self::Blocked)
     }
 
-    /// As one word.
-    pub fn word(self) -> String {
+    /// The stored name, such as `in-review`.
+    pub fn name(self) -> String {
         serde_json::json!(self).as_str().unwrap_or_default().to_owned()
     }
 
-    pub fn of_word(word: &str) -> Option<Self> {
-        serde_json::from_value(word.into()).ok()
+    pub fn from_name(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
     }
 }
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.word().replace('-', " "))
+        f.write_str(&self.name().replace('-', " "))
     }
 }
 
+/// A task, whichever tracker it is from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Task {
     pub id: String,
     pub title: String,
     pub description: String,
     pub url: String,
-    /// Empty where the tracker's own permissions settle who may write tasks.
+    /// Empty where the tracker's own permissions decide who may write tasks.
     pub author: String,
     pub status: Status,
     /// The lowest goes first, and none goes last.
     pub priority: Option<u64>,
     pub created: Option<SystemTime>,
     pub updated: Option<SystemTime>,
+    /// The ids of the tasks that must be complete first.
     pub waits_for: Vec<String>,
 }
 
 impl Task {
-    pub fn rank(&self) -> impl Ord + use<> {
-        let id = (self.id.len() * usize::from(self.created.is_some()), self.id.clone());
-        (self.status, self.priority.unwrap_or(u64::MAX), self.created, id)
+    /// Orders tasks by status, then priority, then age.
+    pub fn sort_key(&self) -> impl Ord + use<> {
+        // A tracker's ids count up, so a shorter one is older. A folder's go by name alone.
+        let id_length = if self.created.is_some() { self.id.len() } else { 0 };
+        (self.status, self.priority.unwrap_or(u64::MAX), self.created, id_length, self.id.clone())
     }
 
-    /// Changes with what it asks for.
+    /// A short hash of the title and the description.
     pub fn digest(&self) -> String {
         digest(format!("{}\n{}", self.title, self.description).as_bytes())[..12].to_owned()
     }
@@ -141,18 +148,6 @@ pub struct Comment {
     pub at: SystemTime,
 }
 
-impl Comment {
-    /// Only the queue's own comments have one.
-    pub fn marker(&self) -> Option<Marker> {
-        Marker::split(&self.text).map(|(_, marker)| marker)
-    }
-
-    /// Without the marker.
-    pub fn words(&self) -> &str {
-        Marker::split(&self.text).map_or(&*self.text, |(words, _)| words).trim()
-    }
-}
-
 /// A follow-up task, as the agent writes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proposal {
@@ -162,7 +157,7 @@ pub struct Proposal {
     pub description: String,
 }
 
-/// For a branch's or a file's name.
+/// Reduces text to lower-case words and hyphens, for the name of a branch or a file.
 pub fn slug(text: &str) -> String {
     let lower = text.to_lowercase();
     let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -191,7 +186,7 @@ mod tests {
             task("old", Status::ToDo, Some(1), 3),
             task("begun", Status::InProgress, None, 9),
         ];
-        tasks.sort_by_key(Task::rank);
+        tasks.sort_by_key(Task::sort_key);
         assert_eq!(tasks.map(|task| task.id), ["begun", "old", "new", "low", "none"]);
     }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::problem::Problem;
-use crate::queue::api::{Api, Refusal, Service, Wire, unless};
+use crate::queue::http::{ApiClient, ApiRejection, Service, Transport, none_if};
 use crate::queue::settings::Variables;
 use crate::queue::task::{Comment, Proposal, Source, Status, Task};
 
@@ -18,18 +18,20 @@ const TASKS_PER_PAGE: usize = 100;
 const COMMENTS_PER_PAGE: usize = 25;
 const MAX_PAGES: usize = 1000;
 
+/// A ClickUp list as a task source.
 pub struct ClickUp {
-    api: Api,
+    api: ApiClient,
     list: String,
+    /// If set, only this task's subtasks count.
     parent: Option<String>,
-    /// As the list spells them.
+    /// Each status, with the list's name for it.
     statuses: Vec<(Status, String)>,
 }
 
-/// ClickUp writes the same field as a number in one reply and as a string in another, so its
-/// replies are read loosely. These are the parts without which a reply is no reply.
+/// A task in a reply, with only its essential fields typed. ClickUp writes the same field as a
+/// number in one reply and as a string in another, so the rest is read loosely.
 #[derive(Deserialize)]
-struct Card {
+struct ApiTask {
     id: String,
     status: Value,
     #[serde(flatten)]
@@ -37,13 +39,13 @@ struct Card {
 }
 
 #[derive(Deserialize)]
-struct Tasks {
-    tasks: Vec<Card>,
+struct TaskPage {
+    tasks: Vec<ApiTask>,
     last_page: Option<bool>,
 }
 
 #[derive(Deserialize)]
-struct Comments {
+struct CommentPage {
     comments: Vec<Value>,
 }
 
@@ -53,7 +55,8 @@ struct List {
 }
 
 impl ClickUp {
-    pub async fn connect(variables: &Variables, wire: Wire) -> Result<Self> {
+    /// Finds the list, and checks that it has all of the queue's statuses.
+    pub async fn connect(variables: &Variables, transport: Transport) -> Result<Self> {
         let token =
             variables.token("CLICKUP_API_TOKEN", "a token from ClickUp's Settings > Apps")?;
         let service = Service {
@@ -61,28 +64,28 @@ impl ClickUp {
             token_variable: "CLICKUP_API_TOKEN",
             base: variables.server("CLICKUP_API_URL", "https://api.clickup.com/api/v2")?,
             headers: Default::default(),
-            blind_wait: Duration::from_secs(1),
+            default_rate_limit_wait: Duration::from_secs(1),
             gap_after_write: Duration::ZERO,
         };
-        let api = Api::new(service, token.expose_secret(), wire)?;
-        let mut parent = id_in(variables, "CLICKUP_PARENT_TASK_ID", "/t/")?;
+        let api = ApiClient::new(service, token.expose_secret(), transport)?;
+        let mut parent = id_from_variable(variables, "CLICKUP_PARENT_TASK_ID", "/t/")?;
         let missing = |name: &str, id: &str| {
             let hint = "check it, and that the token's owner can see it";
             Problem::input(format!("ClickUp finds nothing for {name} {id}"), hint)
         };
-        let list = match (&mut parent, id_in(variables, "CLICKUP_LIST_ID", "/li/")?) {
+        let list = match (&mut parent, id_from_variable(variables, "CLICKUP_LIST_ID", "/li/")?) {
             (Some(parent), _) => {
                 // A custom id, such as PROJ-42, is one of a workspace, which its link names.
                 let link = variables.get("CLICKUP_PARENT_TASK_ID").unwrap_or_default();
-                let team = link.split_once("/t/").and_then(|(_, rest)| rest.split_once('/'));
-                let team = team
-                    .filter(|_| parent.contains('-'))
-                    .map(|(team, _)| [("custom_task_ids", "true"), ("team_id", team)]);
-                let url = api.url(&["task", parent], team.as_ref().map_or(&[], |query| &query[..]));
-                let card = unless(api.get::<Card>(url).await, is_gone)?;
-                let card = card.context(missing("CLICKUP_PARENT_TASK_ID", parent))?;
-                *parent = card.id;
-                text(&card.rest["list"]["id"])
+                let url = match link.split_once("/t/").and_then(|(_, rest)| rest.split_once('/')) {
+                    Some((team, _)) if parent.contains('-') => api
+                        .url(&["task", parent], &[("custom_task_ids", "true"), ("team_id", team)]),
+                    _ => api.url(&["task", parent], &[]),
+                };
+                let api_task = none_if(api.get::<ApiTask>(url).await, is_gone)?;
+                let api_task = api_task.context(missing("CLICKUP_PARENT_TASK_ID", parent))?;
+                *parent = api_task.id;
+                text(&api_task.rest["list"]["id"])
             }
             (None, list) => list.context(Problem::input(
                 "neither CLICKUP_LIST_ID nor CLICKUP_PARENT_TASK_ID is set",
@@ -90,34 +93,60 @@ impl ClickUp {
             ))?,
         };
         let about = api.get::<List>(api.url(&["list", &list], &[])).await;
-        let about = unless(about, |refusal| is_gone(refusal) || refusal.status == 400)?;
+        let about = none_if(about, |rejection| is_gone(rejection) || rejection.status == 400)?;
         let about = about.context(missing("CLICKUP_LIST_ID", &list))?;
         let known: Vec<String> = about.statuses.iter().map(|one| text(&one["status"])).collect();
-        Ok(Self { api, list, parent, statuses: statuses(variables, &known)? })
+        Ok(Self { api, list, parent, statuses: map_statuses(variables, &known)? })
     }
 
     fn name_of(&self, status: Status) -> &str {
         self.statuses.iter().find(|(one, _)| *one == status).map_or("", |(_, name)| name)
     }
 
-    fn status_of(&self, card: &Card) -> Status {
-        let name = text(&card.status["status"]).to_lowercase();
+    fn status_of(&self, api_task: &ApiTask) -> Status {
+        let name = text(&api_task.status["status"]).to_lowercase();
         let found = self.statuses.iter().find(|(_, known)| known.to_lowercase() == name);
         found.map_or(Status::Elsewhere, |(status, _)| *status)
     }
 
-    async fn card(&self, id: &str) -> Result<Option<Card>> {
+    async fn fetch_task(&self, id: &str) -> Result<Option<ApiTask>> {
         let url = self.api.url(&["task", id], &[("include_markdown_description", "true")]);
-        unless(self.api.get(url).await, is_gone)
+        none_if(self.api.get(url).await, is_gone)
     }
 
-    /// `None` for a task that is not this queue's.
-    fn task(&self, card: &Card) -> Option<Task> {
-        let Card { id, rest, .. } = card;
+    /// Gets every page of a task's comments, without their replies. Oldest first.
+    async fn top_level_comments(&self, id: &str) -> Result<Vec<Value>> {
+        let mut url = self.api.url(&["task", id, "comment"], &[]);
+        let mut all = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let CommentPage { comments } = self.api.get(url.clone()).await?;
+            let is_full = comments.len() >= COMMENTS_PER_PAGE;
+            all.extend(comments);
+            if !is_full {
+                break;
+            }
+            let last = &all[all.len() - 1];
+            let query = [("start", &*text(&last["date"])), ("start_id", &*text(&last["id"]))];
+            let next = self.api.url(&["task", id, "comment"], &query);
+            if next == url {
+                break;
+            }
+            url = next;
+        }
+        all.reverse();
+        Ok(all)
+    }
+
+    /// Converts a task. Returns `None` for one that is not this queue's.
+    fn task(&self, api_task: &ApiTask) -> Option<Task> {
+        let ApiTask { id, rest, .. } = api_task;
         let is_ours = match (&self.parent, text(&rest["list"]["id"])) {
             (Some(parent), _) => text(&rest["parent"]) == *parent,
             (None, list) => list.is_empty() || list == self.list,
         };
+        if !is_ours || !is_id(id) || rest["archived"] == true {
+            return None;
+        }
         let texts =
             ["markdown_description", "text_content", "description"].map(|key| text(&rest[key]));
         let mut description = texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default();
@@ -130,13 +159,13 @@ impl ClickUp {
         }
         // Both ends of a dependency list it.
         let awaited = items(&rest["dependencies"]).map(|link| text(&link["depends_on"]));
-        (is_ours && is_id(id) && rest["archived"] != true).then(|| Task {
+        Some(Task {
             id: id.clone(),
             title: text(&rest["name"]),
             description,
             url: text(&rest["url"]),
             author: String::new(),
-            status: self.status_of(card),
+            status: self.status_of(api_task),
             priority: text(&rest["priority"]["id"]).parse().ok(),
             created: time(&rest["date_created"]),
             updated: time(&rest["date_updated"]),
@@ -148,8 +177,10 @@ impl ClickUp {
 #[async_trait(?Send)]
 impl Source for ClickUp {
     fn name(&self) -> String {
-        let list = || format!("ClickUp list {}", self.list);
-        self.parent.as_ref().map_or_else(list, |parent| format!("ClickUp task {parent}"))
+        match &self.parent {
+            Some(parent) => format!("ClickUp task {parent}"),
+            None => format!("ClickUp list {}", self.list),
+        }
     }
 
     fn key(&self, id: &str) -> String {
@@ -162,9 +193,9 @@ impl Source for ClickUp {
             let mut query =
                 vec![("page", &*page), ("subtasks", "true"), ("include_closed", "true")];
             query.extend(statuses.iter().map(|status| ("statuses[]", self.name_of(*status))));
-            let Tasks { tasks, last_page } =
+            let TaskPage { tasks, last_page } =
                 self.api.get(self.api.url(&["list", &self.list, "task"], &query)).await?;
-            all.extend(tasks.iter().filter_map(|card| self.task(card)));
+            all.extend(tasks.iter().filter_map(|api_task| self.task(api_task)));
             if tasks.is_empty() || last_page.unwrap_or(tasks.len() < TASKS_PER_PAGE) {
                 return Ok(all);
             }
@@ -173,31 +204,17 @@ impl Source for ClickUp {
     }
 
     async fn get(&self, id: &str) -> Result<Option<Task>> {
-        Ok(self.card(id).await?.and_then(|card| self.task(&card)))
+        Ok(self.fetch_task(id).await?.and_then(|api_task| self.task(&api_task)))
     }
 
     async fn comments(&self, id: &str) -> Result<Vec<Comment>> {
-        let (mut url, mut all) = (self.api.url(&["task", id, "comment"], &[]), Vec::new());
-        for _ in 0..MAX_PAGES {
-            let Comments { comments } = self.api.get(url.clone()).await?;
-            let last = comments.last().filter(|_| comments.len() >= COMMENTS_PER_PAGE);
-            let next = last.map(|last| {
-                let (date, last) = (text(&last["date"]), text(&last["id"]));
-                self.api.url(&["task", id, "comment"], &[("start", &date), ("start_id", &last)])
-            });
-            all.extend(comments);
-            match next {
-                Some(next) if next != url => url = next,
-                _ => break,
-            }
-        }
-        all.reverse();
+        let mut all = self.top_level_comments(id).await?;
         let has_replies = |one: &&Value| !matches!(&*text(&one["reply_count"]), "" | "0");
         let threads: Vec<String> =
             all.iter().filter(has_replies).map(|one| text(&one["id"])).collect();
         for thread in threads {
             let url = self.api.url(&["comment", &thread, "reply"], &[]);
-            all.extend(self.api.get::<Comments>(url).await?.comments);
+            all.extend(self.api.get::<CommentPage>(url).await?.comments);
         }
         let comments = all.iter().map(|one| Comment {
             author: text(&one["user"]["username"]),
@@ -211,8 +228,8 @@ impl Source for ClickUp {
     }
 
     async fn set_status(&self, task: &Task, status: Status) -> Result<()> {
-        let (url, fields) =
-            (self.api.url(&["task", &task.id], &[]), json!({"status": self.name_of(status)}));
+        let url = self.api.url(&["task", &task.id], &[]);
+        let fields = json!({"status": self.name_of(status)});
         self.api.write::<Value>(Method::PUT, url, Some(fields)).await.map(drop)
     }
 
@@ -222,7 +239,7 @@ impl Source for ClickUp {
         self.api.write::<Value>(Method::POST, url, Some(fields)).await.map(drop)
     }
 
-    async fn file(&self, proposal: &Proposal) -> Result<()> {
+    async fn create_task(&self, proposal: &Proposal) -> Result<()> {
         let fields = json!({
             "name": proposal.title,
             "description": proposal.description,
@@ -233,10 +250,12 @@ impl Source for ClickUp {
         self.api.write::<Value>(Method::POST, url, Some(fields)).await.map(drop)
     }
 
-    /// It may be in another list, with statuses of its own.
+    /// The dependency may be in another list, with statuses of its own.
     async fn is_done(&self, id: &str) -> Result<bool> {
-        Ok(self.card(id).await?.is_none_or(|card| match self.status_of(&card) {
-            Status::Elsewhere => matches!(card.status["type"].as_str(), Some("closed" | "done")),
+        Ok(self.fetch_task(id).await?.is_none_or(|api_task| match self.status_of(&api_task) {
+            Status::Elsewhere => {
+                matches!(api_task.status["type"].as_str(), Some("closed" | "done"))
+            }
             status => status == Status::Complete,
         }))
     }
@@ -246,11 +265,12 @@ impl Source for ClickUp {
     }
 }
 
-/// An id that is in no workspace of the token's gets a 401.
-fn is_gone(refusal: &Refusal) -> bool {
-    let oauth = refusal.code.strip_prefix("OAUTH_").and_then(|number| number.parse::<u16>().ok());
-    refusal.status == 404
-        || refusal.code == "ITEM_013"
+/// Whether a rejection means that there is no such object. An id that is in no workspace of the
+/// token's gets a 401.
+fn is_gone(rejection: &ApiRejection) -> bool {
+    let oauth = rejection.code.strip_prefix("OAUTH_").and_then(|number| number.parse::<u16>().ok());
+    rejection.status == 404
+        || rejection.code == "ITEM_013"
         || matches!(oauth, Some(23 | 26 | 27 | 29..=45))
 }
 
@@ -258,8 +278,8 @@ fn is_id(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
-/// The variable holds an id, or a link that ends in one.
-fn id_in(variables: &Variables, name: &str, before: &str) -> Result<Option<String>> {
+/// Reads a variable that holds an id, or a link in which the id comes after `before`.
+fn id_from_variable(variables: &Variables, name: &str, before: &str) -> Result<Option<String>> {
     let Some(value) = variables.get(name) else { return Ok(None) };
     let link = value.split_once(before).and_then(|(_, rest)| rest.split(['?', '#']).next());
     let id = link.and_then(|rest| rest.trim_end_matches('/').rsplit('/').next()).unwrap_or(&value);
@@ -268,39 +288,43 @@ fn id_in(variables: &Variables, name: &str, before: &str) -> Result<Option<Strin
     Ok(Some(id.to_owned()))
 }
 
-fn statuses(variables: &Variables, known: &[String]) -> Result<Vec<(Status, String)>> {
-    let (mut found, mut lacking, mut keys) =
-        (Vec::<(Status, String)>::new(), Vec::new(), Vec::new());
+/// Finds the list's name for each status, by its `STATUS_` variable or its default name.
+fn map_statuses(variables: &Variables, known: &[String]) -> Result<Vec<(Status, String)>> {
+    let mut found: Vec<(Status, String)> = Vec::new();
+    let mut missing = Vec::new();
+    let mut keys = Vec::new();
     for status in Status::ALL {
         let key = match status {
             Status::ToDo => "STATUS_TODO".to_owned(),
             Status::Complete => "STATUS_COMPLETED".to_owned(),
-            _ => format!("STATUS_{}", status.word().to_uppercase().replace('-', "_")),
+            _ => format!("STATUS_{}", status.name().to_uppercase().replace('-', "_")),
         };
         let name = variables.get(&key).unwrap_or(status.to_string()).to_lowercase();
         let Some(name) = known.iter().find(|known| known.to_lowercase() == name) else {
-            lacking.push(format!("\"{name}\""));
+            missing.push(format!("\"{name}\""));
             keys.push(key);
             continue;
         };
-        // A task that ended in either of these would be taken again, without end.
-        let twin = found.iter().take(2).find(|(_, other)| other == name);
-        if let Some((twin, _)) = twin {
-            let message = format!("{key} is \"{name}\", which already stands for {twin}");
+        // A task that ended in "to do" or "in progress", the first two, would be taken again,
+        // without end.
+        let duplicate = found.iter().take(2).find(|(_, other)| other == name);
+        if let Some((duplicate, _)) = duplicate {
+            let message = format!("{key} is \"{name}\", which already stands for {duplicate}");
             bail!(Problem::input(message, "give it a status of its own"));
         }
         found.push((status, name.clone()));
     }
     ensure!(
-        lacking.is_empty(),
+        missing.is_empty(),
         Problem::input(
-            format!("the ClickUp list has no status {}", lacking.join(", ")),
+            format!("the ClickUp list has no status {}", missing.join(", ")),
             format!("add it there, or set {} to one of: {}", keys.join(", "), known.join(", ")),
         )
     );
     Ok(found)
 }
 
+/// A string or a number as text. Anything else is empty.
 fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),

@@ -9,23 +9,29 @@ use serde_json::Value;
 use crate::journal::Oid;
 use crate::workspace::Repository;
 
-/// Their checkout is the pull request's. They have no secrets if it is from a fork.
+/// Events that check out the pull request by default. They have no secrets if it is from a fork.
 const REVIEW_EVENTS: [&str; 2] = ["pull_request_review", "pull_request_review_comment"];
-/// Its checkout is the base's, unless a step names the pull request.
+/// An event that checks out the base, unless a step names the pull request.
 const TARGET_EVENT: &str = "pull_request_target";
 
-/// The first such workflow of a commit, as its path and its event. The queue's branches start with `prefix`.
+/// A workflow file, and the event on which it would run an agent's code with secrets.
+pub struct ExposedWorkflow {
+    pub path: String,
+    pub event: &'static str,
+}
+
+/// Finds the first exposed workflow in a commit. The queue's branches start with `prefix`.
 pub fn exposed_workflow(
     repository: &Repository,
     commit: &Oid,
     prefix: &str,
     is_fork: bool,
-) -> Result<Option<(String, &'static str)>> {
+) -> Result<Option<ExposedWorkflow>> {
     let paths = repository.paths(Some(commit), Path::new(".github/workflows"), "ml")?;
     let exposed = |path: String| {
         let event =
             exposing_event(&repository.text_at(commit, Path::new(&path))?, prefix, is_fork)?;
-        Some((path, event))
+        Some(ExposedWorkflow { path, event })
     };
     Ok(paths.into_iter().find_map(exposed))
 }
@@ -36,7 +42,7 @@ fn exposing_event(yaml: &str, prefix: &str, is_fork: bool) -> Option<&'static st
         Value::Array(events) => events.iter().any(|one| one == event),
         events => events == event || events.get(event).is_some(),
     };
-    // Whoever has named these branches in a job's condition has thought of them.
+    // A job whose condition names the queue's branches is taken to exclude them.
     let is_guarded = |job: &&Value| job["if"].as_str().is_some_and(|test| test.contains(prefix));
     let jobs = workflow["jobs"].as_object()?.values().filter(|job| !is_guarded(job));
     let steps: Vec<&Value> = jobs.filter_map(|job| job["steps"].as_array()).flatten().collect();
@@ -50,9 +56,14 @@ fn exposing_event(yaml: &str, prefix: &str, is_fork: bool) -> Option<&'static st
     });
     let takes_the_default =
         steps.iter().any(|step| checks_out(step) && step["with"]["ref"].is_null());
-    let on_review = !is_fork && (names_the_pull || takes_the_default);
-    let events = REVIEW_EVENTS.into_iter().filter(|_| on_review);
-    names_the_pull.then_some(TARGET_EVENT).into_iter().chain(events).find(is_on)
+    let mut events = Vec::new();
+    if names_the_pull {
+        events.push(TARGET_EVENT);
+    }
+    if !is_fork && (names_the_pull || takes_the_default) {
+        events.extend(REVIEW_EVENTS);
+    }
+    events.into_iter().find(is_on)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A queue's folder in the state directory: its lock, and its append-only audit trail.
+//! A queue's folder in the state directory: its lock, and its append-only audit log.
 
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
@@ -8,8 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
-use super::ledger::{Entry, FORMAT_VERSION, Ledger, TaskEvent, TaskHistory, now};
-use super::{Listener, News};
+use super::event::{Entry, FORMAT_VERSION, TaskEvent, now};
+use super::history::{Ledger, TaskHistory};
 use crate::config::dirs;
 use crate::journal::{LineReader, LineWriter};
 use crate::problem::Problem;
@@ -17,51 +17,61 @@ use crate::text::secrets::digest;
 
 const FILE: &str = "trail.jsonl";
 
+/// A queue's audit log, with a summary that is kept up to date.
 pub struct Trail {
-    pub(super) folder: PathBuf,
+    pub(in crate::queue) folder: PathBuf,
     inner: Mutex<Inner>,
-    listener: Listener,
+    on_entry: OnEntry,
 }
+
+/// Called with each entry once it is stored.
+pub type OnEntry = Box<dyn Fn(&Entry) + Send + Sync>;
 
 struct Inner {
     /// Holds the lock, which the kernel releases on a crash. A dry run has none.
     file: Option<LineWriter>,
-    ledger: Ledger,
+    summary: Ledger,
 }
 
 impl Trail {
-    pub(super) fn folder_for(source: &str, repository: &str) -> Result<PathBuf> {
+    /// The state folder of the queue for this source and repository.
+    pub(in crate::queue) fn folder_for(source: &str, repository: &str) -> Result<PathBuf> {
         let key = digest(format!("{source}\n{repository}").to_lowercase().as_bytes());
         Ok(dirs::state()?.join("queues").join(&key[..16]))
     }
 
-    /// The trails of the queues that have run in this checkout.
+    /// Summarizes the log of each queue that has run in the checkout at `top`.
     pub fn all_of(top: &Path) -> Result<Vec<Ledger>> {
         let folders = std::fs::read_dir(dirs::state()?.join("queues")).into_iter().flatten();
-        // Another repository's trail is not parsed, so damage to it does no harm here.
+        // Another repository's log is not parsed, so damage to it does no harm here.
         let name = serde_json::to_vec(top)?;
         let names_top =
             |file: &PathBuf| std::fs::read(file).is_ok_and(|all| all.contains_str(&name));
         let files = folders.flatten().map(|folder| folder.path().join(FILE)).filter(names_top);
-        let ledgers = files.map(|file| fold(&mut LineReader::open(&file)?));
-        let mut ledgers = ledgers.collect::<Result<Vec<_>>>()?;
-        ledgers.retain(|ledger| ledger.repositories.contains(top));
-        ledgers.sort_by(|a, b| a.source.cmp(&b.source));
-        Ok(ledgers)
+        let summaries = files.map(|file| summarize(&mut LineReader::open(&file)?));
+        let mut summaries = summaries.collect::<Result<Vec<_>>>()?;
+        summaries.retain(|summary| summary.repositories.contains(top));
+        summaries.sort_by(|a, b| a.source.cmp(&b.source));
+        Ok(summaries)
     }
 
-    pub(super) fn read_only(folder: PathBuf, listener: Listener) -> Result<Self> {
+    /// Reads the log without locking it, for a dry run.
+    pub(in crate::queue) fn read_only(folder: PathBuf, on_entry: OnEntry) -> Result<Self> {
         let file = folder.join(FILE);
-        let ledger =
-            if file.exists() { fold(&mut LineReader::open(&file)?)? } else { Ledger::default() };
-        Ok(Self { folder, inner: Mutex::new(Inner { file: None, ledger }), listener })
+        let summary = if file.exists() {
+            summarize(&mut LineReader::open(&file)?)?
+        } else {
+            Ledger::default()
+        };
+        Ok(Self { folder, inner: Mutex::new(Inner { file: None, summary }), on_entry })
     }
 
-    pub(super) fn open(
+    /// Creates or opens the log, and locks it against a second queue.
+    pub(in crate::queue) fn open(
         folder: PathBuf,
         source: &str,
         top: &Path,
-        listener: Listener,
+        on_entry: OnEntry,
     ) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).context(
             Problem::environment(
@@ -79,42 +89,46 @@ impl Trail {
             other => other.context("cannot lock the queue")?,
         }
         let mut lines = LineReader::open(&folder.join(FILE))?;
-        let ledger = fold(&mut lines)?;
-        let inner = Mutex::new(Inner { file: Some(lines.continue_in(file)?), ledger });
-        let trail = Self { folder, inner, listener };
-        if !trail.read(|ledger| ledger.repositories.contains(top)) {
-            let (source, repository) = (source.to_owned(), top.to_owned());
-            trail.record("", TaskEvent::Opened { version: FORMAT_VERSION, source, repository })?;
+        let summary = summarize(&mut lines)?;
+        let inner = Mutex::new(Inner { file: Some(lines.continue_in(file)?), summary });
+        let audit = Self { folder, inner, on_entry };
+        if !audit.read(|summary| summary.repositories.contains(top)) {
+            let source = source.to_owned();
+            let repository = top.to_owned();
+            audit.record("", TaskEvent::Opened { version: FORMAT_VERSION, source, repository })?;
         }
-        Ok(trail)
+        Ok(audit)
     }
 
-    pub(super) fn record(&self, task: &str, event: TaskEvent) -> Result<()> {
+    /// Appends an entry.
+    pub(in crate::queue) fn record(&self, task: &str, event: TaskEvent) -> Result<()> {
         let mut inner = self.lock();
         let entry = Entry { at: now(), task: task.to_owned(), event };
         let file = inner.file.as_mut().context("a dry run records nothing")?;
         file.append(&entry).with_context(|| {
             Problem::environment("cannot write the audit trail", "free some disk space")
         })?;
-        inner.ledger.apply(&entry);
-        (self.listener)(News::Trail(&entry));
+        inner.summary.apply(&entry);
+        (self.on_entry)(&entry);
         Ok(())
     }
 
-    /// Counts something that a later entry will repeat, and that is too frequent to store.
-    pub(super) fn count(&self, task: &str, event: TaskEvent) {
-        self.lock().ledger.apply(&Entry { at: now(), task: task.to_owned(), event });
+    /// Updates only the summary, for an event that is too frequent to store. A later entry repeats
+    /// it.
+    pub(in crate::queue) fn apply_unstored(&self, task: &str, event: TaskEvent) {
+        self.lock().summary.apply(&Entry { at: now(), task: task.to_owned(), event });
     }
 
-    pub(super) fn read<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
-        look(&self.lock().ledger)
+    pub(in crate::queue) fn read<T>(&self, reader: impl FnOnce(&Ledger) -> T) -> T {
+        reader(&self.lock().summary)
     }
 
-    pub(super) fn history(&self, task: &str) -> TaskHistory {
-        self.read(|ledger| ledger.tasks.get(task).cloned().unwrap_or_default())
+    /// A copy of the task's history, which is empty for an unknown task.
+    pub(in crate::queue) fn history(&self, task: &str) -> TaskHistory {
+        self.read(|summary| summary.tasks.get(task).cloned().unwrap_or_default())
     }
 
-    pub(super) fn cost_today(&self) -> f64 {
+    pub(in crate::queue) fn cost_today(&self) -> f64 {
         self.read(Ledger::cost_today)
     }
 
@@ -123,8 +137,8 @@ impl Trail {
     }
 }
 
-fn fold(lines: &mut LineReader) -> Result<Ledger> {
-    let mut ledger = Ledger::default();
+fn summarize(lines: &mut LineReader) -> Result<Ledger> {
+    let mut summary = Ledger::default();
     while let Some(line) = lines.next_line()? {
         let entry: Entry = serde_json::from_slice(&line).with_context(|| {
             let message = format!("{} is damaged", lines.place());
@@ -134,7 +148,7 @@ fn fold(lines: &mut LineReader) -> Result<Ledger> {
             let message = format!("{} has format {version}", lines.place());
             ensure!(version <= FORMAT_VERSION, Problem::input(message, "use a newer ralphbox"));
         }
-        ledger.apply(&entry);
+        summary.apply(&entry);
     }
-    Ok(ledger)
+    Ok(summary)
 }

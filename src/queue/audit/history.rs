@@ -1,101 +1,17 @@
-//! The audit trail's stored format, and what its entries add up to. Add fields with defaults; any
-//! other change needs a new version and a migration.
+//! The history of each task and the cost of each day, computed from the audit log's entries.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::report::Report;
-use super::task::{Proposal, Status};
+use super::event::{Entry, RunPurpose, TaskEvent, now};
+use super::report::RunReport;
 use crate::journal::event::Charge;
 use crate::journal::{Oid, RunId};
+use crate::queue::task::{Proposal, Status};
 
-pub const FORMAT_VERSION: u32 = 1;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
-    /// RFC 3339, in UTC.
-    pub at: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub task: String,
-    #[serde(flatten)]
-    pub event: TaskEvent,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-pub enum TaskEvent {
-    /// Always first, and again for each further checkout that works on this queue.
-    Opened {
-        version: u32,
-        source: String,
-        repository: PathBuf,
-    },
-    Named {
-        title: String,
-        url: String,
-    },
-    /// `spent_usd` is what the tracker knew of earlier rounds.
-    Claimed {
-        round: u32,
-        branch: String,
-        spent_usd: f64,
-    },
-    /// Also when it is resumed.
-    RunStarted {
-        run: RunId,
-        purpose: Purpose,
-        from: Oid,
-    },
-    /// The run's total so far.
-    Spent {
-        run: RunId,
-        charge: Charge,
-    },
-    RunEnded {
-        run: RunId,
-        report: Report,
-    },
-    /// A commit whose tree passed the checks of the latest run.
-    Checked {
-        commit: Oid,
-    },
-    Proposed {
-        proposals: Vec<Proposal>,
-    },
-    Filed {
-        title: String,
-    },
-    /// The branch has this commit.
-    Delivered {
-        commit: Oid,
-    },
-    PullRequest {
-        url: String,
-    },
-    Settled {
-        status: Status,
-        reason: String,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    Work,
-    /// Checks a tree that the queue made, such as a merge. The agent runs only if it must.
-    Recheck,
-}
-
-impl fmt::Display for Purpose {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
+/// What all entries of one audit log add up to. `queue status --json` prints it.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Ledger {
     pub source: String,
@@ -106,6 +22,7 @@ pub struct Ledger {
     pub cost_usd: BTreeMap<String, f64>,
 }
 
+/// What the audit log knows of one task.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TaskHistory {
     pub title: String,
@@ -136,56 +53,62 @@ pub struct TaskHistory {
     pub proposals: Vec<Proposal>,
 }
 
+/// What the audit log knows of one run.
 #[derive(Clone, Debug, Serialize)]
 pub struct RunHistory {
     pub run: RunId,
     pub round: u32,
-    pub purpose: Purpose,
+    pub purpose: RunPurpose,
     pub from: Oid,
     #[serde(flatten)]
     pub spent: Charge,
     #[serde(flatten)]
-    pub report: Option<Report>,
+    pub report: Option<RunReport>,
     /// The commit that the queue made of its result.
     pub commit: Option<Oid>,
 }
 
 impl TaskHistory {
+    /// Whether a round has begun and not ended.
     pub fn is_open(&self) -> bool {
         self.status == Status::InProgress
     }
 
-    /// Whether the queue expects to hear more of it.
-    pub fn is_under_way(&self) -> bool {
+    /// Whether the queue expects the task's status to change again.
+    pub fn is_active(&self) -> bool {
         self.is_waiting()
             || matches!(self.status, Status::InProgress | Status::InReview | Status::Approved)
     }
 
-    /// Whether it was last seen to do, and could not start. An empty history has that status too.
+    /// Whether the task is to do, and could not start. An empty history is to do as well, but has
+    /// no reason.
     pub fn is_waiting(&self) -> bool {
         self.status == Status::ToDo && !self.reason.is_empty()
     }
 
+    /// The runs of the latest round.
     pub fn runs_of_round(&self) -> impl Iterator<Item = &RunHistory> {
         self.runs.iter().filter(|run| run.round == self.round)
     }
 
     /// The round's last run that was on the task itself.
     pub fn last_work(&self) -> Option<&RunHistory> {
-        self.runs_of_round().filter(|run| run.purpose == Purpose::Work).last()
+        self.runs_of_round().filter(|run| run.purpose == RunPurpose::Work).last()
     }
 
-    /// This round's, and those of earlier ones that stopped short: their work is in the result too.
+    /// The runs that the pull request's next section covers: this round's, and those of earlier
+    /// rounds that stopped short, since their work is in the result too.
     pub fn runs_to_describe(&self) -> impl Iterator<Item = &RunHistory> {
         self.runs.iter().filter(|run| run.round > self.described_round || run.round == self.round)
     }
 
-    fn run(&mut self, id: &RunId) -> Option<&mut RunHistory> {
+    fn run_mut(&mut self, id: &RunId) -> Option<&mut RunHistory> {
         self.runs.iter_mut().rfind(|known| known.run == *id)
     }
 }
 
 impl Ledger {
+    /// Updates the totals with one entry.
     pub fn apply(&mut self, Entry { at, task, event }: &Entry) {
         if let TaskEvent::Opened { source, repository, .. } = event {
             self.source.clone_from(source);
@@ -195,34 +118,43 @@ impl Ledger {
         let task = self.tasks.entry(task.clone()).or_default();
         match event.clone() {
             TaskEvent::Opened { .. } => {}
-            TaskEvent::Named { title, url } => (task.title, task.url) = (title, url),
+            TaskEvent::Named { title, url } => {
+                task.title = title;
+                task.url = url;
+            }
             TaskEvent::Claimed { round, branch, spent_usd } => {
-                (task.status, task.reason, task.checked) =
-                    (Status::InProgress, String::new(), None);
-                (task.round, task.branch) = (round, Some(branch));
+                task.status = Status::InProgress;
+                task.reason = String::new();
+                task.checked = None;
+                task.round = round;
+                task.branch = Some(branch);
                 task.spent.cost_usd = task.spent.cost_usd.max(spent_usd);
                 task.proposals.clear();
                 task.earlier_follow_ups = task.follow_ups.len();
             }
             TaskEvent::RunStarted { run, purpose, from } => {
-                let (round, spent) = (task.round, Charge::default());
-                match task.run(&run) {
-                    Some(known) => (known.round, known.report) = (round, None),
+                let round = task.round;
+                match task.run_mut(&run) {
+                    Some(resumed) => {
+                        resumed.round = round;
+                        resumed.report = None;
+                    }
                     None => task.runs.push(RunHistory {
                         run,
                         round,
                         purpose,
                         from,
-                        spent,
+                        spent: Charge::default(),
                         report: None,
                         commit: None,
                     }),
                 }
             }
             TaskEvent::Spent { run, charge } => {
-                let Some(run) = task.run(&run) else { return };
+                let Some(run) = task.run_mut(&run) else { return };
                 let before = std::mem::replace(&mut run.spent, charge);
-                let (more, total) = (charge.cost_usd - before.cost_usd, &mut task.spent);
+                let more = charge.cost_usd - before.cost_usd;
+                let total = &mut task.spent;
                 total.cost_usd += more;
                 total.tokens.input = total.tokens.input.saturating_sub(before.tokens.input);
                 total.tokens.output = total.tokens.output.saturating_sub(before.tokens.output);
@@ -230,7 +162,7 @@ impl Ledger {
                 *self.cost_usd.entry(day_of(at).to_owned()).or_default() += more;
             }
             TaskEvent::RunEnded { run, report } => {
-                if let Some(run) = task.run(&run) {
+                if let Some(run) = task.run_mut(&run) {
                     run.report = Some(report);
                 }
             }
@@ -238,19 +170,23 @@ impl Ledger {
                 if let Some(run) = task.runs.last_mut() {
                     run.commit.get_or_insert(commit.clone());
                 }
-                (task.checked, task.undelivered) = (Some(commit.clone()), Some(commit));
+                task.checked = Some(commit.clone());
+                task.undelivered = Some(commit);
             }
             TaskEvent::Proposed { proposals } => task.proposals = proposals,
             TaskEvent::Filed { title } => task.follow_ups.push(title),
             TaskEvent::Delivered { commit } => {
-                (task.commit, task.undelivered) = (Some(commit), None)
+                task.commit = Some(commit);
+                task.undelivered = None;
             }
             TaskEvent::PullRequest { url } => task.pull_request = Some(url),
             TaskEvent::Settled { status, reason } => {
                 if task.is_open() && status == Status::InReview {
                     task.described_round = task.round;
                 }
-                (task.status, task.reason, task.checked) = (status, reason, None);
+                task.status = status;
+                task.reason = reason;
+                task.checked = None;
             }
         }
     }
@@ -258,10 +194,6 @@ impl Ledger {
     pub fn cost_today(&self) -> f64 {
         self.cost_usd.get(day_of(&now())).copied().unwrap_or(0.0)
     }
-}
-
-pub fn now() -> String {
-    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
 }
 
 fn day_of(at: &str) -> &str {
@@ -282,7 +214,7 @@ mod tests {
             let charge = json!({"cost_usd": usd, "tokens": {"input": input, "output": 0}});
             json!({"event": "spent", "run": "1", "charge": charge})
         };
-        let mut ledger = Ledger::default();
+        let mut summary = Ledger::default();
         for (day, mut entry) in [
             (1, json!({"event": "claimed", "round": 2, "branch": "b", "spent_usd": 10.0})),
             (1, started.clone()),
@@ -291,11 +223,12 @@ mod tests {
             (2, started),
             (2, spent(3.5, 9)),
         ] {
-            (entry["at"], entry["task"]) = (format!("2027-01-0{day}T23:59:59Z").into(), "t".into());
-            ledger.apply(&serde_json::from_value(entry).unwrap());
+            entry["at"] = format!("2027-01-0{day}T23:59:59Z").into();
+            entry["task"] = "t".into();
+            summary.apply(&serde_json::from_value(entry).unwrap());
         }
-        let task = &ledger.tasks["t"];
+        let task = &summary.tasks["t"];
         assert_eq!((task.runs.len(), task.spent.cost_usd, task.spent.tokens.input), (1, 13.5, 9));
-        assert_eq!(["2027-01-01", "2027-01-02"].map(|day| ledger.cost_usd[day]), [3.0, 0.5]);
+        assert_eq!(["2027-01-01", "2027-01-02"].map(|day| summary.cost_usd[day]), [3.0, 0.5]);
     }
 }

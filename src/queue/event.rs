@@ -1,0 +1,23 @@
+//! The events that a queue reports to its caller as it works.
+
+use std::sync::Arc;
+
+use super::audit::Entry;
+use crate::journal::{Record, RunState};
+
+/// Something for the caller to show.
+pub enum News<'a> {
+    Note(String),
+    Warning(String),
+    /// An entry was added to the audit log.
+    Trail(&'a Entry),
+    /// A task's run added a record to its journal.
+    Run {
+        task: &'a str,
+        record: &'a Record,
+        state: &'a RunState,
+    },
+}
+
+/// Receives the queue's events, from any of its threads.
+pub type Listener = Arc<dyn Fn(News) + Send + Sync>;
