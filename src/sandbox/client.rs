@@ -29,31 +29,38 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Removing a container takes processor time that the hand-over to the next one should have.
 const REMOVAL_DELAY: Duration = Duration::from_millis(40);
 
-/// The connections that commands in a sandbox make to its doors.
+/// The connections that commands in a sandbox make to the gateway's proxies.
 pub type Doors = Arc<Mutex<mpsc::Receiver<Stream>>>;
 
+/// Writes files into a sandbox.
 pub type ArchiveWriter<'a> = archive::Writer<&'a mut SyncIoBridge<Stream>>;
 
 /// A running container. Dropping it ends the container.
 pub struct Sandbox {
+    /// The limits that the guest found in force.
     pub limits: Limits,
     pub doors: Doors,
     container: Object,
     opener: Opener,
     engine: Arc<dyn Engine>,
-    chores: TaskTracker,
+    background_tasks: TaskTracker,
 }
 
 impl Sandbox {
     pub(super) async fn connect(
         container: Container,
         engine: Arc<dyn Engine>,
-        chores: TaskTracker,
+        background_tasks: TaskTracker,
     ) -> Result<Self> {
-        let (opener, doors) = mux::start(container.stream, mux::Mode::Client);
-        let (container, doors) = (Object::Container(container.id), Arc::new(Mutex::new(doors)));
-        let mut sandbox =
-            Self { limits: Limits::default(), doors, container, opener, engine, chores };
+        let (opener, incoming) = mux::start(container.stream, mux::Mode::Client);
+        let mut sandbox = Self {
+            limits: Limits::default(),
+            doors: Arc::new(Mutex::new(incoming)),
+            container: Object::Container(container.id),
+            opener,
+            engine,
+            background_tasks,
+        };
         sandbox.limits = sandbox.hello().await.context(Problem::environment(
             "a container died as it started",
             "raise --memory and --pids; RALPHBOX_LOG=warn shows what it said",
@@ -62,18 +69,19 @@ impl Sandbox {
     }
 
     async fn hello(&self) -> Result<Limits> {
-        tokio::time::timeout(HELLO_TIMEOUT, self.ask(&Request::Hello)).await?
+        tokio::time::timeout(HELLO_TIMEOUT, self.request(&Request::Hello)).await?
     }
 
     pub async fn is_alive(&self) -> bool {
         self.hello().await.is_ok()
     }
 
-    /// Returns once nothing in the container can write to its volumes any more.
+    /// Removes the container, and returns once nothing in it can write to its volumes.
     pub async fn destroy(self) -> Result<()> {
         self.engine.remove(&self.container).await
     }
 
+    /// Starts a command, with `input` as its standard input.
     pub async fn spawn(
         &self,
         command: Command,
@@ -104,9 +112,10 @@ impl Sandbox {
         self.output_up_to(MAX_OUTPUT_BYTES, (script, Vec::new()), timeout).await
     }
 
+    /// Like [`Self::output`], with standard input, and keeping about `max_bytes` of the output.
     pub async fn output_up_to(
         &self,
-        most: usize,
+        max_bytes: usize,
         (script, input): (&str, Vec<u8>),
         timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
@@ -122,7 +131,7 @@ impl Sandbox {
         let mut exit = async || loop {
             match process.next().await? {
                 Output::Exit(exit) => return anyhow::Ok(exit.code == 0),
-                Output::Stdout(bytes) if kept.len() < most => kept.extend_from_slice(&bytes),
+                Output::Stdout(bytes) if kept.len() < max_bytes => kept.extend_from_slice(&bytes),
                 output => tracing::debug!("{script}: {output:?}"),
             }
         };
@@ -130,7 +139,8 @@ impl Sandbox {
             Ok(result) => result?,
             Err(_) => {
                 self.stop().await?;
-                tokio::time::timeout(HELLO_TIMEOUT, exit()).await?.map(|_| false)?
+                tokio::time::timeout(HELLO_TIMEOUT, exit()).await??;
+                false
             }
         };
         Ok(succeeded.then_some(kept))
@@ -138,88 +148,101 @@ impl Sandbox {
 
     /// How long the engine's host has been running.
     pub async fn uptime(&self) -> Result<Option<Duration>> {
-        let said = self.output("read -r up _ </proc/uptime && echo $up", HELLO_TIMEOUT).await?;
-        let seconds = said.and_then(|said| String::from_utf8_lossy(&said).trim().parse().ok());
+        let output = self.output("read -r up _ </proc/uptime && echo $up", HELLO_TIMEOUT).await?;
+        let seconds =
+            output.and_then(|output| String::from_utf8_lossy(&output).trim().parse().ok());
         Ok(seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
     }
 
+    /// Tells the running command to stop.
     pub async fn stop(&self) -> Result<()> {
-        tokio::time::timeout(Duration::from_secs(5), self.ask(&Request::Stop)).await?
+        tokio::time::timeout(Duration::from_secs(5), self.request(&Request::Stop)).await?
     }
 
+    /// Resizes the running command's terminal.
     pub async fn resize(&self, window: Window) -> Result<()> {
-        self.ask(&Request::Resize(window)).await
+        self.request(&Request::Resize(window)).await
     }
 
+    /// Has the guest relay these loopback ports to the gateway.
     pub async fn forward(&self, ports: Vec<u16>) -> Result<()> {
-        self.ask(&Request::Forward(ports)).await
+        self.request(&Request::Forward(ports)).await
     }
 
-    /// A connection to a port on the container's loopback.
+    /// Connects to a port on the container's loopback.
     pub async fn dial(&self, port: u16) -> Result<Stream> {
         let mut stream = self.open(&Request::Dial(port)).await?;
-        reply(&mut stream).await.map(|()| stream)
+        reply::<()>(&mut stream).await?;
+        Ok(stream)
     }
 
+    /// Tells the guest which files the workspace had, for [`Self::scan`] to compare with.
     pub async fn learn(&self, files: Vec<KnownFile>, excludes: Vec<String>) -> Result<()> {
-        self.ask(&Request::Learn { files, excludes }).await
+        self.request(&Request::Learn { files, excludes }).await
     }
 
+    /// Finds how the workspace differs from the file list that the guest was sent.
     pub async fn scan(&self) -> Result<Scanned> {
-        self.ask(&Request::Scan).await
+        self.request(&Request::Scan).await
     }
 
+    /// Updates these entries in the git index of the workspace.
     pub async fn index(&self, entries: Vec<IndexEntry>, id_bytes: usize) -> Result<()> {
-        self.ask(&Request::Index { entries, id_bytes }).await
+        self.request(&Request::Index { entries, id_bytes }).await
     }
 
     pub async fn has_empty_workspace(&self) -> Result<bool> {
-        self.ask(&Request::IsEmpty).await
+        self.request(&Request::IsEmpty).await
     }
 
+    /// A digest of the names, modes, sizes and modification times of everything below these paths.
     pub async fn digest(&self, paths: Vec<BString>) -> Result<Stamp> {
-        self.ask(&Request::Digest { paths, except: None }).await
+        self.request(&Request::Digest { paths, except: None }).await
     }
 
+    /// Like [`Self::digest`], without the path `except`.
     pub async fn digest_except(&self, paths: Vec<BString>, except: &str) -> Result<Stamp> {
-        self.ask(&Request::Digest { paths, except: Some(except.into()) }).await
+        self.request(&Request::Digest { paths, except: Some(except.into()) }).await
     }
 
-    /// Leaves out the objects: they grow with each commit, and one that nothing names has no effect.
+    /// A digest of `.git` without its objects. Those grow with each commit, and one that nothing refers
+    /// to has no effect.
     pub async fn repository_digest(&self) -> Result<Stamp> {
         self.digest_except(vec![".git".into()], ".git/objects").await
     }
 
+    /// A digest of each path's metadata, to tell later whether it changed.
     pub async fn stamps(&self, paths: Vec<BString>) -> Result<Vec<Stamp>> {
-        self.ask(&Request::Stamp(paths)).await
+        self.request(&Request::Stamp(paths)).await
     }
 
+    /// Copies the read-only source volumes into the container's own.
     pub(super) async fn copy_snapshot(&self) -> Result<()> {
-        self.ask(&Request::CopySnapshot).await
+        self.request(&Request::CopySnapshot).await
     }
 
-    /// Hands the archive of these files to `take`, on a thread that may block.
+    /// Passes a tar archive of these files to `consume`, on a thread that may block.
     pub async fn read<T: Send + 'static>(
         &self,
         paths: Vec<BString>,
-        take: impl FnOnce(&mut dyn io::Read) -> Result<T> + Send + 'static,
+        consume: impl FnOnce(&mut dyn io::Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut archive = SyncIoBridge::new(self.open(&Request::Read(paths)).await?);
-        tokio::time::timeout(REPLY_TIMEOUT, spawn_blocking(move || take(&mut archive))).await??
+        tokio::time::timeout(REPLY_TIMEOUT, spawn_blocking(move || consume(&mut archive))).await??
     }
 
-    /// Removes paths, then writes the files that `give` adds, on a thread that may block.
+    /// Removes paths, then writes the files that `add_files` adds, on a thread that may block.
     pub async fn write<T: Send + 'static>(
         &self,
         (root, remove): (Root, Vec<BString>),
         after_second: u64,
-        give: impl FnOnce(&mut ArchiveWriter) -> Result<T> + Send + 'static,
+        add_files: impl FnOnce(&mut ArchiveWriter) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut stream =
             SyncIoBridge::new(self.open(&Request::Write { root, remove, after_second }).await?);
         let send = spawn_blocking(move || {
             let mut archive = archive::Writer::new(&mut stream);
-            let value = give(&mut archive)?;
+            let value = add_files(&mut archive)?;
             archive.finish()?;
             stream.shutdown()?;
             anyhow::Ok((stream.into_inner(), value))
@@ -231,29 +254,32 @@ impl Sandbox {
         tokio::time::timeout(REPLY_TIMEOUT, exchange).await?
     }
 
-    async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+    /// Sends a request, and waits for its reply.
+    async fn request<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         let exchange = async {
             let mut stream = self.open(request).await?;
-            stream.shutdown().await.map_err(lost)?;
+            stream.shutdown().await.map_err(connection_lost)?;
             reply(&mut stream).await
         };
         tokio::time::timeout(REPLY_TIMEOUT, exchange).await?
     }
 
+    /// Opens a new stream to the guest, and sends a request on it.
     async fn open(&self, request: &Request) -> Result<Stream> {
         tracing::trace!("to the guest: {:?}", std::mem::discriminant(request));
-        let mut stream = self.opener.open().await.map_err(lost)?;
-        protocol::send(&mut stream, request).await.map_err(lost)?;
+        let mut stream = self.opener.open().await.map_err(connection_lost)?;
+        protocol::send(&mut stream, request).await.map_err(connection_lost)?;
         Ok(stream)
     }
 }
 
 impl Drop for Sandbox {
-    /// Only tidies up sooner. What really ends a container is its stream closing.
+    /// Removes the container. That only frees it sooner: what really ends it is its stream closing.
     fn drop(&mut self) {
-        let (opener, engine, container) =
-            (self.opener.clone(), self.engine.clone(), self.container.clone());
-        self.chores.spawn(async move {
+        let opener = self.opener.clone();
+        let engine = self.engine.clone();
+        let container = self.container.clone();
+        self.background_tasks.spawn(async move {
             tokio::time::sleep(REMOVAL_DELAY).await;
             drop(opener);
             engine.remove(&container).await
@@ -268,18 +294,18 @@ pub struct Process {
 }
 
 impl Process {
-    /// Safe to cancel.
+    /// Waits for more output, or for the exit. Safe to cancel.
     pub async fn next(&mut self) -> Result<Output> {
         self.output.recv().await.context("the command's output ended")?
     }
 }
 
 async fn reply<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> Result<T> {
-    let reply: Reply<T> = protocol::receive(from).await.map_err(lost)?;
+    let reply: Reply<T> = protocol::receive(from).await.map_err(connection_lost)?;
     reply.map_err(|message| anyhow!("in the sandbox: {}", crate::text::clip(&message, 500)))
 }
 
-fn lost(error: io::Error) -> anyhow::Error {
+fn connection_lost(error: io::Error) -> anyhow::Error {
     tracing::debug!("sandbox stream: {error}");
     Problem::environment("a container stopped answering", "check that Docker is still running")
         .into()

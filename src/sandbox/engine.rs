@@ -6,17 +6,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::journal::RunId;
 
+/// The host name of every container.
 pub const HOSTNAME: &str = "sandbox";
 
+/// A container engine, such as Docker.
 #[async_trait]
 pub trait Engine: Send + Sync {
-    /// The image's user, and the contents of these files in it. A missing file is empty.
-    async fn examine(
-        &self,
-        run: &RunId,
-        image: &str,
-        files: &[&str],
-    ) -> Result<(String, Vec<Vec<u8>>)>;
+    /// Reads an image's user, and these files from it.
+    async fn examine(&self, run: &RunId, image: &str, files: &[&str]) -> Result<ImageContents>;
 
     /// Creates the volumes, and unpacks a tar archive over them as they are mounted.
     async fn create_volumes(
@@ -27,24 +24,33 @@ pub trait Engine: Send + Sync {
         archive: Vec<u8>,
     ) -> Result<()>;
 
-    /// The container has no network and no privileges, and is removed when its PID 1 exits.
+    /// Starts a container. It has no network and no privileges, and is removed when its PID 1 exits.
     async fn start(&self, spec: &ContainerSpec) -> Result<Container>;
 
     async fn has_volume(&self, name: &str) -> Result<bool>;
 
-    /// Returns once it is gone. It is no error if it was gone already.
+    /// Removes a container or a volume, and returns once it is gone. It is no error if it was gone already.
     async fn remove(&self, object: &Object) -> Result<()>;
 
-    /// The containers, and then the volumes, of the runs in this user's state folder.
+    /// Lists the containers, and then the volumes, of one run or of every run in this user's state folder.
     async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, Object)>>;
 }
 
+/// What [`Engine::examine`] read from an image.
+pub struct ImageContents {
+    pub user: String,
+    /// The content of each file that was asked for, in order. A missing file is empty.
+    pub files: Vec<Vec<u8>>,
+}
+
+/// A container by its id, or a volume by its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
     Container(String),
     Volume(String),
 }
 
+/// A named volume, and where a container sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub volume: String,
@@ -52,19 +58,21 @@ pub struct Mount {
     pub read_only: bool,
     /// Whether a new volume starts with what the image has at the target.
     pub from_image: bool,
-    /// Whether a new volume is none of the run's objects.
+    /// Whether a new volume is created without the run's label, so that clean-up keeps it.
     pub outlives_run: bool,
 }
 
+/// Everything that an engine needs to start a container.
 #[derive(Clone, Debug)]
 pub struct ContainerSpec {
     pub run: RunId,
     /// What it is for, as a label.
     pub role: &'static str,
     pub image: String,
+    /// The path of its PID 1.
     pub program: &'static str,
     pub user: String,
-    /// The engine stores these, so they hold nothing private.
+    /// Variables, as `NAME=value`. The engine stores these, so they must hold nothing private.
     pub env: Vec<String>,
     pub mounts: Vec<Mount>,
     pub resources: Resources,
@@ -72,6 +80,7 @@ pub struct ContainerSpec {
     pub writable_root: bool,
 }
 
+/// The limits of one container.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Resources {
     pub memory_bytes: u64,
@@ -79,11 +88,13 @@ pub struct Resources {
     pub pids: u32,
 }
 
+/// A container that has started.
 pub struct Container {
     pub id: String,
     /// PID 1's standard input and output.
     pub stream: Box<dyn Duplex>,
 }
 
+/// A stream that can be both read and written.
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}

@@ -1,13 +1,16 @@
-//! Hardened containers, each under a guest, on an engine behind a narrow seam.
+//! Runs hardened containers, each with the guest as its first process, on any engine that implements
+//! [`engine::Engine`].
 
 mod client;
 pub mod docker;
 pub mod engine;
-mod site;
+mod factory;
+mod pool;
 mod system;
-mod warm;
+mod volumes;
 
 pub use client::{ArchiveWriter, Doors, Process, Sandbox};
-pub use site::{Blueprint, Fleet, Site, TemporarySite};
+pub use factory::{Blueprint, Fleet, TemporarySite};
+pub use pool::Warm;
 pub use system::CA_BUNDLE;
-pub use warm::Warm;
+pub use volumes::Site;

@@ -1,4 +1,4 @@
-//! The read-only `/etc` of a sandbox: the image's own, plus the guest, an account, names and the CA.
+//! Builds a sandbox's read-only `/etc`: the image's own, plus the guest, a user, host names and the CA.
 
 use std::io;
 
@@ -7,6 +7,7 @@ use crate::guest::protocol::HOME;
 
 pub const FOLDER: &str = "/etc";
 pub const GUEST: &str = "/etc/ralphbox/guest";
+/// The certificates that commands trust, including the run's own authority.
 pub const CA_BUNDLE: &str = "/etc/ralphbox/ca-bundle.pem";
 pub const PASSWD: &str = "/etc/passwd";
 pub const GROUP: &str = "/etc/group";
@@ -15,16 +16,17 @@ const GIT_CONFIG: &str = "/etc/ralphbox/gitconfig";
 const DEFAULT_NAME: &str = "ralphbox";
 const DEFAULT_ID: u32 = 1000;
 
-/// Who commands run as. Never root.
+/// The user that commands run as. Never root.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Account {
+pub struct SandboxUser {
     name: String,
     uid: u32,
     gid: u32,
 }
 
-impl Account {
-    /// Keeps the image's own user if it has one, since its tools may be readable to no other.
+impl SandboxUser {
+    /// Chooses the user. The image's own is kept unless it is root, since its tools may be readable to
+    /// no other.
     pub fn choose(image_user: &str, passwd: &str) -> Self {
         let wanted = image_user.split(':').next().unwrap_or_default();
         let entries = || passwd.lines().filter_map(Self::parse);
@@ -34,15 +36,18 @@ impl Account {
         known.unwrap_or(Self { name: DEFAULT_NAME.into(), uid, gid: uid })
     }
 
+    /// Parses a line of `/etc/passwd`.
     fn parse(line: &str) -> Option<Self> {
         let [name, _, uid, gid, ..] = line.split(':').collect::<Vec<_>>()[..] else { return None };
         Some(Self { name: name.into(), uid: uid.parse().ok()?, gid: gid.parse().ok()? })
     }
 
+    /// `uid:gid`, as an engine takes it.
     pub fn ids(&self) -> String {
         format!("{}:{}", self.uid, self.gid)
     }
 
+    /// The variables that a container starts with, as `NAME=value`.
     pub fn environment(&self) -> Vec<String> {
         let variables = [
             ("HOME", HOME),
@@ -54,27 +59,39 @@ impl Account {
     }
 }
 
-/// A tar archive that the engine unpacks over new volumes.
-pub struct Seed(tar::Builder<Vec<u8>>);
+#[derive(Clone, Copy)]
+struct FileOwner {
+    uid: u32,
+    gid: u32,
+}
 
-impl Seed {
+impl FileOwner {
+    const ROOT: Self = Self { uid: 0, gid: 0 };
+}
+
+/// A tar archive that the engine unpacks over new volumes.
+pub struct VolumeArchive(tar::Builder<Vec<u8>>);
+
+impl VolumeArchive {
     pub fn new() -> Self {
         Self(tar::Builder::new(Vec::new()))
     }
 
-    pub fn add_system(
+    /// Adds ralphbox's files in `/etc`. `passwd` and `group` are the image's own.
+    pub fn add_system_files(
         &mut self,
-        account: &Account,
+        user: &SandboxUser,
         passwd: &str,
         group: &str,
-        (guest, ca_bundle): (&[u8], &str),
+        guest: &[u8],
+        ca_bundle: &str,
     ) -> io::Result<()> {
-        let Account { name, uid, gid } = account;
+        let SandboxUser { name, uid, gid } = user;
         let passwd = with_entry(passwd, *uid, &format!("{name}:x:{uid}:{gid}::{HOME}:/bin/sh"));
         let group = with_entry(group, *gid, &format!("{name}:x:{gid}:"));
         let git_config = "[user]\nname = ralphbox\nemail = ralphbox@localhost\n[include]\npath = /etc/gitconfig\n";
-        self.add("/etc/ralphbox", 0o755, (0, 0), None)?;
-        self.add(GUEST, 0o755, (0, 0), Some(guest))?;
+        self.add("/etc/ralphbox", 0o755, FileOwner::ROOT, None)?;
+        self.add(GUEST, 0o755, FileOwner::ROOT, Some(guest))?;
         // An engine that sets up no network writes no such file.
         let hosts = format!(
             "127.0.0.1 localhost\n127.0.0.1 {HOSTNAME}\n::1 localhost ip6-localhost ip6-loopback\n"
@@ -86,21 +103,22 @@ impl Seed {
             (CA_BUNDLE, ca_bundle),
             (GIT_CONFIG, git_config),
         ];
-        texts
-            .into_iter()
-            .try_for_each(|(path, text)| self.add(path, 0o644, (0, 0), Some(text.as_bytes())))
+        texts.into_iter().try_for_each(|(path, text)| {
+            self.add(path, 0o644, FileOwner::ROOT, Some(text.as_bytes()))
+        })
     }
 
-    /// A new volume belongs to root until this gives it away.
-    pub fn give_folder(&mut self, path: &str, account: &Account) -> io::Result<()> {
-        self.add(path, 0o755, (account.uid, account.gid), None)
+    /// Adds a folder that `user` owns. Without one, a new volume belongs to root.
+    pub fn add_owned_folder(&mut self, path: &str, user: &SandboxUser) -> io::Result<()> {
+        self.add(path, 0o755, FileOwner { uid: user.uid, gid: user.gid }, None)
     }
 
+    /// Adds a file, or a folder if there is no `content`.
     fn add(
         &mut self,
         path: &str,
         mode: u32,
-        (uid, gid): (u32, u32),
+        owner: FileOwner,
         content: Option<&[u8]>,
     ) -> io::Result<()> {
         let mut header = tar::Header::new_gnu();
@@ -110,8 +128,8 @@ impl Seed {
             tar::EntryType::Directory
         });
         header.set_mode(mode);
-        header.set_uid(uid.into());
-        header.set_gid(gid.into());
+        header.set_uid(owner.uid.into());
+        header.set_gid(owner.gid.into());
         header.set_size(content.unwrap_or_default().len() as u64);
         self.0.append_data(&mut header, path.trim_start_matches('/'), content.unwrap_or_default())
     }
@@ -143,7 +161,7 @@ mod tests {
             ("app", "1654:20"),
             ("77:0", "77:77"),
         ] {
-            assert_eq!(Account::choose(user, passwd).ids(), ids, "{user}");
+            assert_eq!(SandboxUser::choose(user, passwd).ids(), ids, "{user}");
         }
     }
 }

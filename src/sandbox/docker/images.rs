@@ -12,23 +12,27 @@ use bollard::query_parameters::{
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
 
-use super::{Docker, cause, engine_error, status};
+use super::connection::Docker;
+use super::errors::{cause, engine_error, status};
 use crate::problem::Problem;
 
 const MAX_BUILT_BYTES: usize = 64 << 20;
 
+/// What the engine knows about a local image.
 #[derive(Clone, Debug)]
 pub struct ImageInfo {
     pub id: String,
     /// As Docker names it: `amd64`, `arm64`.
     pub architecture: String,
     pub user: String,
-    /// Its entry point and arguments, and where they run.
+    /// Its entry point and arguments.
     pub command: Vec<String>,
+    /// Its working directory.
     pub folder: String,
     pub labels: HashMap<String, String>,
 }
 
+/// An image to build.
 pub struct Build {
     pub tag: String,
     /// A tar archive with a `Dockerfile`.
@@ -40,6 +44,7 @@ pub struct Build {
     pub platform: Option<String>,
 }
 
+/// An update on a pull or a build, for display.
 pub enum Progress<'a> {
     /// Something worth a line of its own.
     Step(&'a str),
@@ -48,6 +53,7 @@ pub enum Progress<'a> {
 }
 
 impl Docker {
+    /// Looks up a local image. `None` if the engine does not have it.
     pub async fn inspect_image(&self, reference: &str) -> Result<Option<ImageInfo>> {
         let image = match self.api.inspect_image(reference, None::<InspectImageOptions>).await {
             Ok(image) => image,
@@ -76,7 +82,7 @@ impl Docker {
             .join(" "))
     }
 
-    /// For an image that a run has already chosen.
+    /// Looks up an image that a run has already chosen, and fails if it is gone.
     pub async fn existing_image(&self, id: &str) -> Result<ImageInfo> {
         self.inspect_image(id).await?.with_context(|| {
             Problem::environment(
@@ -124,7 +130,7 @@ impl Docker {
         self.pull_for(reference, "", progress).await
     }
 
-    /// An empty platform is the engine's own.
+    /// Pulls an image for a platform. An empty platform is the engine's own.
     pub async fn pull_for(
         &self,
         reference: &str,
@@ -150,19 +156,22 @@ impl Docker {
         while let Some(update) = updates.try_next().await.map_err(|error| anyhow!(cause(error)))? {
             let text =
                 [update.id, update.status].into_iter().flatten().collect::<Vec<_>>().join(": ");
-            match update.progress_detail.and_then(|detail| {
-                Some((detail.current?, detail.total.filter(|total| *total > 0)?))
-            }) {
-                Some((done, total)) => {
-                    progress(Progress::Detail(&format!("{text} {}%", done * 100 / total)))
-                }
-                None if text.ends_with("Pull complete") => progress(Progress::Step(&text)),
-                None => progress(Progress::Detail(&text)),
+            if let Some(detail) = update.progress_detail
+                && let Some(done) = detail.current
+                && let Some(total) = detail.total
+                && total > 0
+            {
+                progress(Progress::Detail(&format!("{text} {}%", done * 100 / total)));
+            } else if text.ends_with("Pull complete") {
+                progress(Progress::Step(&text));
+            } else {
+                progress(Progress::Detail(&text));
             }
         }
         Ok(())
     }
 
+    /// Builds an image, and passes each line of the build's log to `output`.
     pub async fn build(&self, build: Build, mut output: impl FnMut(&str)) -> Result<()> {
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),
@@ -195,21 +204,29 @@ impl Docker {
     }
 }
 
-/// Those that the Dockerfile in a build's context pulls from. A base in a variable is here already.
+/// The registries that the Dockerfile in a build's context pulls from. A base image that a variable
+/// names is already local.
 fn registries_in(context: &[u8]) -> Result<BTreeSet<String>> {
     let mut archive = tar::Archive::new(context);
     let dockerfile =
         archive.entries()?.flatten().find(|entry| *entry.path_bytes() == *b"Dockerfile");
-    let text = dockerfile.map(std::io::read_to_string).transpose()?.unwrap_or_default();
+    let Some(dockerfile) = dockerfile else { return Ok(BTreeSet::new()) };
+    let text = std::io::read_to_string(dockerfile)?;
     let base = |line: &str| {
         let mut words = line.split_whitespace().filter(|word| !word.starts_with("--"));
-        let image =
-            words.next().filter(|word| word.eq_ignore_ascii_case("FROM")).and(words.next())?;
-        (!image.starts_with('$')).then(|| registry_of(image).to_owned())
+        if !words.next()?.eq_ignore_ascii_case("FROM") {
+            return None;
+        }
+        let image = words.next()?;
+        if image.starts_with('$') {
+            return None;
+        }
+        Some(registry_of(image).to_owned())
     };
     Ok(text.lines().filter_map(base).collect())
 }
 
+/// The registry that an image reference names, as `docker login` stores it.
 fn registry_of(reference: &str) -> &str {
     match reference.split_once('/') {
         Some((host, _))
@@ -221,7 +238,7 @@ fn registry_of(reference: &str) -> &str {
     }
 }
 
-/// What `docker login` stored, in its file or with a credential helper.
+/// The credentials that `docker login` stored, in its file or with a credential helper.
 fn login(registry: &str) -> Option<DockerCredentials> {
     let base = DockerCredentials { serveraddress: Some(registry.to_owned()), ..Default::default() };
     Some(match docker_credential::get_credential(registry).ok()? {

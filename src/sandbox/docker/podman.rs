@@ -6,17 +6,19 @@ use anyhow::Result;
 use bollard::models::{ContainerCreateBody, VolumeCreateRequest};
 use bollard::query_parameters::AttachContainerOptions;
 
-use super::{Docker, engine_error};
+use super::connection::Docker;
+use super::errors::engine_error;
 use crate::sandbox::engine::Mount;
 
 impl Docker {
+    /// Creates the volumes that the container `idle` mounts, and unpacks `archive` over them.
     pub(super) async fn create_podman_volumes(
         &self,
         idle: ContainerCreateBody,
         mounts: &[Mount],
         archive: &[u8],
     ) -> Result<()> {
-        // A volume that a mount creates gets no labels, so no sweep would find it.
+        // A volume that a mount creates gets no labels, so clean-up would not find it.
         for mount in idle.host_config.iter().flat_map(|host| host.mounts.iter().flatten()) {
             let labels = mount.volume_options.as_ref().and_then(|options| options.labels.clone());
             let volume =
@@ -40,8 +42,8 @@ impl Docker {
     }
 }
 
-/// Podman ignores a mount's `NoCopy`, which would let the image's own `/workspace` into the
-/// project. It heeds the same option in the older syntax.
+/// Rewrites a container's mounts in the older syntax of binds. Podman obeys `nocopy` there, but ignores
+/// a mount's `NoCopy`, which would let the image's own `/workspace` into the project.
 pub(super) fn with_binds(mut body: ContainerCreateBody, mounts: &[Mount]) -> ContainerCreateBody {
     let bind = |mount: &Mount| {
         let access = if mount.read_only { "ro" } else { "rw" };
@@ -49,11 +51,12 @@ pub(super) fn with_binds(mut body: ContainerCreateBody, mounts: &[Mount]) -> Con
         format!("{}:{}:{access}{copy}", mount.volume, mount.target)
     };
     let host = body.host_config.get_or_insert_default();
-    (host.mounts, host.binds) = (None, Some(mounts.iter().map(bind).collect()));
+    host.mounts = None;
+    host.binds = Some(mounts.iter().map(bind).collect());
     body
 }
 
-/// The folder's own entry and those in it, named from there.
+/// A tar archive of `folder` and the entries in it, with paths relative to that folder.
 fn part_below(archive: &[u8], folder: &str) -> io::Result<Vec<u8>> {
     let mut part = tar::Builder::new(Vec::new());
     for entry in tar::Archive::new(archive).entries()? {

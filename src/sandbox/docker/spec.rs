@@ -1,4 +1,4 @@
-//! What a container may do, as a pure function of its specification.
+//! Builds Docker's settings for a container, as a pure function of its specification.
 
 use std::collections::HashMap;
 
@@ -15,6 +15,7 @@ pub const RUN_LABEL: &str = "ralphbox.run";
 const ROLE_LABEL: &str = "ralphbox.role";
 const CPU_PERIOD: i64 = 100_000;
 
+/// The settings of a sandbox's container. `owner` has the labels of this state folder.
 pub fn sandbox(owner: &Labels, spec: &ContainerSpec) -> ContainerCreateBody {
     let memory = spec.resources.memory_bytes as i64;
     // Files in memory count against the limit, so each of these gets only a share of it.
@@ -62,13 +63,13 @@ pub fn sandbox(owner: &Labels, spec: &ContainerSpec) -> ContainerCreateBody {
     }
 }
 
-/// Even for the network `none`, the engine does work that is much of a container's start. runc needs
-/// none of it: it makes the namespace and brings loopback up. Other runtimes may count on the engine.
+/// Skips the engine's network setup, which is much of a container's start even for the network `none`.
+/// runc does not need it: it makes the namespace and brings loopback up. Other runtimes may rely on it.
 pub fn without_network_setup(body: ContainerCreateBody) -> ContainerCreateBody {
     ContainerCreateBody { network_disabled: Some(true), ..body }
 }
 
-/// For a container that is never started.
+/// The settings of a container that is never started.
 pub fn idle(owner: &Labels, run: &RunId, image: &str, mounts: &[Mount]) -> ContainerCreateBody {
     ContainerCreateBody {
         entrypoint: Some(vec!["/never-started".into()]),
@@ -76,6 +77,7 @@ pub fn idle(owner: &Labels, run: &RunId, image: &str, mounts: &[Mount]) -> Conta
     }
 }
 
+/// The settings that every container has.
 fn container(
     owner: &Labels,
     run: &RunId,
@@ -87,7 +89,7 @@ fn container(
         labels.insert(name.to_owned(), value.to_owned());
         labels
     };
-    let of_run = with(owner.clone(), RUN_LABEL, run.as_str());
+    let run_labels = with(owner.clone(), RUN_LABEL, run.as_str());
     let mount = |mount: &Mount| models::Mount {
         typ: Some(MountType::VOLUME),
         source: Some(mount.volume.clone()),
@@ -95,7 +97,7 @@ fn container(
         read_only: Some(mount.read_only),
         volume_options: Some(MountVolumeOptions {
             no_copy: Some(!mount.from_image),
-            labels: Some(if mount.outlives_run { owner.clone() } else { of_run.clone() }),
+            labels: Some(if mount.outlives_run { owner.clone() } else { run_labels.clone() }),
             ..Default::default()
         }),
         ..Default::default()
@@ -112,7 +114,7 @@ fn container(
             mounts: Some(mounts.iter().map(mount).collect()),
             ..Default::default()
         }),
-        labels: Some(with(of_run.clone(), ROLE_LABEL, role)),
+        labels: Some(with(run_labels.clone(), ROLE_LABEL, role)),
         ..Default::default()
     }
 }

@@ -1,4 +1,4 @@
-//! Containers that are started ahead of need. Each is still used once.
+//! Starts containers before they are needed. Each is still used only once.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,8 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Fleet, Sandbox, Site};
+use super::client::Sandbox;
+use super::factory::Fleet;
+use super::volumes::Site;
 
+/// Containers on one pair of volumes that are starting or waiting to be used.
 pub struct Warm {
     pub fleet: Fleet,
     pub site: Site,
@@ -15,11 +18,11 @@ pub struct Warm {
 }
 
 impl Warm {
-    pub fn new(fleet: Fleet, site: Site) -> Self {
-        Self { fleet, site, starting: VecDeque::new() }
+    pub fn new(factory: Fleet, volumes: Site) -> Self {
+        Self { fleet: factory, site: volumes, starting: VecDeque::new() }
     }
 
-    /// Starts containers in the background until this many are on their way.
+    /// Starts containers in the background until the pool has `count`.
     pub fn top_up(&mut self, count: usize) {
         while self.starting.len() < count {
             let start = start(self.fleet.clone(), self.site.clone());
@@ -27,14 +30,15 @@ impl Warm {
         }
     }
 
-    /// Takes back a container in which no command has run.
+    /// Returns a container to the pool. No command may have run in it.
     pub fn give_back(&mut self, sandbox: Sandbox) {
         self.starting.push_front(AbortOnDropHandle::new(tokio::spawn(async { Ok(sandbox) })));
     }
 
+    /// Takes a live container from the pool, or starts one if there is none.
     pub async fn take(&mut self) -> Result<Sandbox> {
         while let Some(starting) = self.starting.pop_front() {
-            // One that waited may have been killed meanwhile, by an engine restart for one.
+            // One that waited may have been killed meanwhile, for example by an engine restart.
             if let Ok(sandbox) = starting.await?
                 && sandbox.is_alive().await
             {
@@ -45,8 +49,9 @@ impl Warm {
     }
 }
 
-async fn start(fleet: Fleet, site: Site) -> Result<Sandbox> {
-    let sandbox = fleet.start(&site).await?;
-    // Some storage drivers read the shell anew for each container.
-    sandbox.output(":", Duration::from_secs(30)).await.map(|_| sandbox)
+async fn start(factory: Fleet, volumes: Site) -> Result<Sandbox> {
+    let sandbox = factory.start(&volumes).await?;
+    // Loads the shell now, since some storage drivers read it again for each container.
+    sandbox.output(":", Duration::from_secs(30)).await?;
+    Ok(sandbox)
 }
