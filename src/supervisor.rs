@@ -1,6 +1,6 @@
 //! Runs one command in a sandbox: within its limits, with the gateway open, and with a log.
 
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,39 +15,46 @@ use crate::gateway::model::ModelDoor;
 use crate::gateway::{Forwards, Grant, Shelf, Visit, WebDoor};
 use crate::guest::protocol::{Command, DiskQuota, Exit, Output, Resource};
 use crate::journal::Journal;
-use crate::journal::event::End;
+use crate::journal::event::{CheckRun, End};
 use crate::sandbox::Sandbox;
-use crate::text::secrets;
+use crate::text::{self, secrets};
 use crate::workspace::Wear;
 
-/// The guest kills a command two seconds after it is told to stop it.
+/// How long to wait for a command to end once it is told to stop. The guest kills it after two seconds.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(8);
-/// An agent's event is one line, and can hold an image.
+/// The longest line that is delivered in one piece. An agent's event is one line, and can hold an image.
 const MAX_LINE_BYTES: usize = 8 << 20;
 
+/// Runs the commands of one run: the agent's, setup's and the checks.
 pub struct Supervisor {
     pub journal: Journal,
     pub web: Arc<WebDoor>,
+    /// Variables that every command gets.
     pub env: Vec<(String, String)>,
-    /// Kept out of logs, and out of all that is made from them.
+    /// Removes secrets from the logs, and so from everything that is made from them.
     pub hidden: secrets::Known,
+    /// The folder for log files.
     pub logs: PathBuf,
-    /// Ends whatever is running, because the run is ending.
+    /// Cancelled when the run is ending, which stops whatever is running.
     pub halt: CancellationToken,
 }
 
+/// A command to run, and what it may reach.
 pub struct Job {
     pub phase: Phase,
     pub script: String,
     pub env: Vec<(String, String)>,
+    /// Its standard input.
     pub input: Vec<u8>,
     /// A file name in the run's `logs` folder.
     pub log: String,
+    /// The model proxy, if the command may call a model.
     pub model: Option<Arc<ModelDoor>>,
+    /// The ports of the services that it may connect to.
     pub forwards: Forwards,
-    /// Keeps its downloads, and answers it where the registries are closed.
+    /// Keeps its downloads, and serves them if it may not reach the registries.
     pub shelf: Option<Arc<Shelf>>,
-    /// In place of the settings' time limit.
+    /// Overrides the time limit that the settings give its phase.
     pub timeout: Option<Duration>,
 }
 
@@ -67,88 +74,100 @@ impl Job {
     }
 }
 
+/// Which stream a piece of output came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pipe {
     Stdout,
     Stderr,
 }
 
+/// How a job ended.
 pub struct Ran {
     pub end: End,
     pub duration_ms: u64,
     pub log: PathBuf,
 }
 
+/// A command that has been told to stop.
+#[derive(Clone, Copy)]
+struct Stopping {
+    reason: End,
+    /// When its sandbox counts as lost.
+    deadline: Instant,
+}
+
 impl Supervisor {
-    /// Opens the gateway to a job, until the visit ends, and makes its command.
+    /// Opens the gateway to a job, and builds its command. The gateway stays open until the returned
+    /// proxy session ends.
     pub async fn admit(
         &self,
         sandbox: &Sandbox,
-        wear: Wear,
+        usage: Wear,
         job: &Job,
     ) -> Result<(Command, Visit)> {
         if !job.forwards.is_empty() {
             sandbox.forward(job.forwards.keys().copied().collect()).await?;
         }
-        let command = self.journal.read(|state| Command {
-            script: state
-                .start
-                .toolchain
-                .as_ref()
-                .map_or("", |toolchain| &toolchain.environment)
-                .to_owned()
-                + &job.script,
-            folder: BString::from(state.start.folder.as_os_str().as_encoded_bytes()),
-            env: job.env.iter().chain(&self.env).cloned().collect(),
-            merge_output: job.phase != Phase::Agent,
-            disk: Some(DiskQuota { limit: state.start.settings.disk.0, used: wear.disk_used }),
-            terminal: None,
+        let command = self.journal.read(|state| {
+            let config = &state.start;
+            let prelude = config.toolchain.as_ref().map_or("", |toolchain| &toolchain.environment);
+            Command {
+                script: format!("{prelude}{}", job.script),
+                folder: BString::from(config.folder.as_os_str().as_encoded_bytes()),
+                env: job.env.iter().chain(&self.env).cloned().collect(),
+                merge_output: job.phase != Phase::Agent,
+                disk: Some(DiskQuota { limit: config.settings.disk.0, used: usage.disk_used }),
+                terminal: None,
+            }
         });
-        let grant = Grant {
+        let permissions = Grant {
             phase: job.phase,
             web: self.web.clone(),
             model: job.model.clone(),
             forwards: job.forwards.clone(),
             shelf: job.shelf.clone(),
         };
-        Ok((command, Visit::begin(sandbox.doors.clone(), self.journal.clone(), grant)))
+        Ok((command, Visit::begin(sandbox.doors.clone(), self.journal.clone(), permissions)))
     }
 
-    /// Stops the command early when `stop` completes. `hear` gets its output in whole lines.
+    /// Runs a job to its end, or until `stop` completes. `on_output` gets its output in whole lines.
     /// After [`End::Lost`] the sandbox may still be running, and must be destroyed.
     pub async fn run(
         &self,
         sandbox: &Sandbox,
-        wear: &mut Wear,
+        usage: &mut Wear,
         job: Job,
         stop: impl Future<Output = ()>,
-        mut hear: impl FnMut(Pipe, &[u8]) -> Result<()>,
+        mut on_output: impl FnMut(Pipe, &[u8]) -> Result<()>,
     ) -> Result<Ran> {
         let settings = self.journal.read(|state| state.start.settings.clone());
         let timeout = job.timeout.unwrap_or(match job.phase {
             Phase::Agent => settings.iteration_timeout.0,
             Phase::Setup | Phase::Checks => settings.least_check_time(),
         });
-        let (command, visit) = self.admit(sandbox, *wear, &job).await?;
-        let (clock, log) = (&self.journal.clock, self.logs.join(job.log));
+        let (command, session) = self.admit(sandbox, *usage, &job).await?;
+        let clock = &self.journal.clock;
+        let log = self.logs.join(job.log);
         let started = clock.now();
         let mut process = sandbox.spawn(command, std::io::Cursor::new(job.input)).await?;
         let mut file = fs_err::File::create(&log)?;
         let mut deliver = |pipe, lines: &[u8]| {
             let lines = self.hidden.redact(lines);
             file.write_all(&lines)?;
-            hear(pipe, &lines)
+            on_output(pipe, &lines)
         };
 
-        let (mut pending, mut room) = ([Vec::new(), Vec::new()], settings.max_output.0);
-        let mut cut_short: Option<(End, Instant)> = None;
+        // The unfinished line of each pipe.
+        let mut pending = [Vec::new(), Vec::new()];
+        let mut bytes_left = settings.max_output.0;
+        let mut stopping: Option<Stopping> = None;
         tokio::pin!(stop);
         let exit = loop {
             let reason = tokio::select! {
                 output = process.next() => match output {
                     Ok(Output::Exit(exit)) => break Some(exit),
-                    Ok(Output::Stdout(bytes) | Output::Stderr(bytes)) if bytes.len() as u64 > room => {
-                        room = 0;
+                    Ok(Output::Stdout(bytes) | Output::Stderr(bytes)) if bytes.len() as u64 > bytes_left => {
+                        bytes_left = 0;
                         End::Output
                     }
                     Ok(output) => {
@@ -157,8 +176,8 @@ impl Supervisor {
                             Output::Stderr(bytes) => (Pipe::Stderr, bytes),
                             Output::Exit(_) => continue,
                         };
-                        room -= bytes.len() as u64;
-                        whole_lines(&mut pending[pipe as usize], &bytes, |lines| deliver(pipe, lines))?;
+                        bytes_left -= bytes.len() as u64;
+                        deliver_whole_lines(&mut pending[pipe as usize], &bytes, |lines| deliver(pipe, lines))?;
                         continue;
                     }
                     Err(error) => {
@@ -166,34 +185,62 @@ impl Supervisor {
                         break None;
                     }
                 },
-                () = clock.sleep_until(started + timeout), if cut_short.is_none() => End::Timeout,
-                () = self.halt.cancelled(), if cut_short.is_none() => End::Stopped,
-                () = &mut stop, if cut_short.is_none() => End::Stopped,
-                () = sleep_until(cut_short.map_or_else(Instant::now, |(_, deadline)| deadline)), if cut_short.is_some() => break None,
+                () = clock.sleep_until(started + timeout), if stopping.is_none() => End::Timeout,
+                () = self.halt.cancelled(), if stopping.is_none() => End::Stopped,
+                () = &mut stop, if stopping.is_none() => End::Stopped,
+                () = sleep_until(stopping.map_or_else(Instant::now, |stopping| stopping.deadline)), if stopping.is_some() => break None,
             };
-            if cut_short.is_none() {
-                cut_short = Some((reason, Instant::now() + STOP_TIMEOUT));
+            if stopping.is_none() {
+                stopping = Some(Stopping { reason, deadline: Instant::now() + STOP_TIMEOUT });
                 if sandbox.stop().await.is_err() {
                     break None;
                 }
             }
         };
-        visit.end().await;
-        for (pipe, rest) in [Pipe::Stdout, Pipe::Stderr]
-            .into_iter()
-            .zip(pending)
-            .filter(|(_, rest)| !rest.is_empty())
-        {
-            deliver(pipe, &rest)?;
+        session.end().await;
+        for (pipe, rest) in [Pipe::Stdout, Pipe::Stderr].into_iter().zip(pending) {
+            if !rest.is_empty() {
+                deliver(pipe, &rest)?;
+            }
         }
 
-        let end = exit
-            .map_or(End::Lost, |exit| cut_short.map_or_else(|| exit.into(), |(reason, _)| reason));
-        *wear = exit.map_or(Wear::UNKNOWN, |exit| Wear {
-            last_used: exit.second,
-            disk_used: exit.disk_used,
-        });
+        let end = match (exit, stopping) {
+            (None, _) => End::Lost,
+            (Some(_), Some(stopping)) => stopping.reason,
+            (Some(exit), None) => exit.into(),
+        };
+        *usage = match exit {
+            Some(exit) => Wear { last_used: exit.second, disk_used: exit.disk_used },
+            None => Wear::UNKNOWN,
+        };
         Ok(Ran { end, duration_ms: (clock.now() - started).as_millis() as u64, log })
+    }
+
+    /// Runs a setup step or a check, and returns its result under `title`. If it fails, the result
+    /// has an excerpt of its log.
+    pub async fn run_step(
+        &self,
+        sandbox: &Sandbox,
+        usage: &mut Wear,
+        title: &str,
+        job: Job,
+        mut on_output: impl FnMut(&[u8]),
+    ) -> Result<CheckRun> {
+        let log = Some(job.log.clone());
+        let on_output = |_, lines: &[u8]| {
+            on_output(lines);
+            Ok(())
+        };
+        let result = self.run(sandbox, usage, job, std::future::pending(), on_output).await?;
+        let excerpt = match result.end {
+            End::Exit(0) | End::Stopped => String::new(),
+            _ => {
+                let excerpt = || text::excerpt(BufReader::new(fs_err::File::open(result.log)?));
+                tokio::task::spawn_blocking(excerpt).await??
+            }
+        };
+        let duration_ms = result.duration_ms;
+        Ok(CheckRun { duration_ms, excerpt, log, ..CheckRun::new(title, result.end) })
     }
 }
 
@@ -208,17 +255,21 @@ impl From<Exit> for End {
     }
 }
 
-/// Holds back an unfinished line, so that neither a secret nor an event is split in two.
-fn whole_lines(
+/// Adds `bytes` to `pending`, and delivers the lines that are now complete. An unfinished line is held
+/// back, so that neither a secret nor an event is split in two.
+fn deliver_whole_lines(
     pending: &mut Vec<u8>,
     bytes: &[u8],
     deliver: impl FnOnce(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let end = bytes.rfind_byte(b'\n').map(|newline| pending.len() + newline + 1);
+    let held_back = pending.len();
     pending.extend_from_slice(bytes);
-    if let Some(end) = end.or((pending.len() > MAX_LINE_BYTES).then_some(pending.len())) {
-        deliver(&pending[..end])?;
-        pending.drain(..end);
-    }
+    let end = match bytes.rfind_byte(b'\n') {
+        Some(newline) => held_back + newline + 1,
+        None if pending.len() > MAX_LINE_BYTES => pending.len(),
+        None => return Ok(()),
+    };
+    deliver(&pending[..end])?;
+    pending.drain(..end);
     Ok(())
 }

@@ -1,28 +1,9 @@
-//! What a candidate must get past: the guards, then the checks.
+//! Setup, the guards and the checks.
 
-mod bench;
-mod cache;
-mod check;
-mod command;
-mod dependencies;
-mod features;
-mod guards;
-mod inputs;
-mod installer;
-mod judge;
-mod manifests;
-mod obstacle;
-mod round;
-mod script;
-mod services;
-mod setup;
+pub mod checks;
+pub mod guards;
+pub mod setup;
 
-pub use cache::{CachedSetup, Unwanted};
-pub use dependencies::Reuse;
-pub use features::Feature;
+pub use checks::{Feature, Judge, Rigour, Round, UNLESS_NO_TESTS, has_python_tests};
 pub use guards::{Guards, Review};
-pub use judge::{Judge, Rigour};
-pub use obstacle::{UNLESS_NO_TESTS, has_python_tests};
-pub use round::Round;
-pub use services::{Instances, Services};
-pub use setup::Workshop;
+pub use setup::{CachedSetup, Instances, Reuse, Services, Unwanted, Workshop};

@@ -1,8 +1,9 @@
-//! Judges a candidate's difference from the last passing commit, before any of it runs.
+//! Inspects a candidate's difference from the last passing commit, before any of its code runs.
 
-mod definers;
-mod method;
-mod tests_kept;
+mod check_scripts;
+mod mode_rules;
+mod report;
+mod weakened_tests;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,72 +11,44 @@ use std::sync::Arc;
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use self::definers::Definers;
-use self::method::Method;
-use self::tests_kept::TestWatch;
+use self::check_scripts::CheckScripts;
+pub(crate) use self::check_scripts::check_definition;
+use self::mode_rules::ModeRules;
+pub use self::report::Review;
+use self::weakened_tests::WeakenedTests;
 use crate::config::paths::PathSet;
 use crate::config::policy::{self, Severity};
 use crate::config::units::Size;
 use crate::guest::archive::{Mode, as_path};
 use crate::journal::Oid;
-use crate::journal::event::{Flag, Guard, Refusal, Start};
+use crate::journal::event::{Guard, Start};
 use crate::journal::purpose::Check;
 use crate::text::secrets::{self, Finding};
-use crate::workspace::{
-    Change, Cleaned, FileStat, FilterFault, Material, Mirror, NewSecrets, Store, path,
-};
+use crate::workspace::{Change, Cleaned, FilterFault, Material, Mirror, NewSecrets, Store, path};
 
-/// Of each guard. Protected paths are all put back, however many are named.
-const MAX_FINDINGS: usize = 20;
-
+/// The rules that a run's candidates must keep.
 pub struct Guards {
     rules: policy::Guards,
     store: Store,
-    material: Arc<Material>,
-    /// With `--direct-auth`, one of them is within the agent's reach.
-    keys: secrets::Known,
+    source: Arc<Material>,
+    /// The user's own secrets. With `--direct-auth`, the agent can read one of them.
+    credentials: secrets::Known,
     protect: PathSet,
     unprotect: PathSet,
     allow_secrets: PathSet,
-    definers: Definers,
-    method: Method,
-}
-
-#[derive(Default)]
-pub struct Review {
-    pub files: Vec<FileStat>,
-    pub refusals: Vec<Refusal>,
-    pub flags: Vec<Flag>,
-    /// Changes to protected paths.
-    pub put_back: Vec<Change>,
-}
-
-impl Review {
-    fn refuse(&mut self, guard: Guard, path: &str, reason: String) {
-        let refusal = Refusal { guard, path: path.to_owned(), reason };
-        if self.refusals.iter().filter(|other| other.guard == guard).count() < MAX_FINDINGS
-            && !self.refusals.contains(&refusal)
-        {
-            self.refusals.push(refusal);
-        }
-    }
-
-    fn flag(&mut self, guard: Guard, path: &str, text: String) {
-        if self.flags.iter().filter(|other| other.guard == guard).count() < MAX_FINDINGS {
-            self.flags.push(Flag { guard, path: path.to_owned(), text });
-        }
-    }
+    check_scripts: CheckScripts,
+    mode_rules: ModeRules,
 }
 
 impl Guards {
-    /// `is_attended` says that a person is at the agent's terminal.
+    /// Builds the guards for a run. `is_interactive` says that a person is at the agent's terminal.
     pub fn new(
         start: &Start,
-        material: Arc<Material>,
-        keys: secrets::Known,
-        is_attended: bool,
+        source: Arc<Material>,
+        credentials: secrets::Known,
+        is_interactive: bool,
     ) -> Result<Self> {
-        let store = material.store.clone();
+        let store = source.store.clone();
         let mut rules = start.policy.guards.clone();
         rules.protect.extend_from_slice(&start.origin.also_protected);
         let checks: Vec<_> =
@@ -86,58 +59,50 @@ impl Guards {
             protect: PathSet::new(&rules.protect)?,
             unprotect: PathSet::new(&rules.unprotect)?,
             allow_secrets: PathSet::new(&rules.allow_secrets)?,
-            definers: Definers::find(&commands, &start.folder, &read)?,
-            method: Method::of(start, is_attended),
+            check_scripts: CheckScripts::find(&commands, &start.folder, &read)?,
+            mode_rules: ModeRules::for_run(start, is_interactive),
             rules,
             store,
-            material,
-            keys,
+            source,
+            credentials,
         })
     }
 
-    /// The files that these checks make protected, each with its check.
+    /// Lists the files that are protected because they define one of these checks, each with its check.
     pub fn files_defining(
         checks: &[&str],
         folder: &Path,
         read: &dyn Fn(&str) -> Result<Option<String>>,
     ) -> Result<Vec<(String, String)>> {
-        Ok(Definers::find(checks, folder, read)?.describe())
+        Ok(CheckScripts::find(checks, folder, read)?.describe())
     }
 
-    /// A check's command, followed by the scripts and makefiles behind it.
-    pub fn definition_of(
-        check: &str,
-        folder: &Path,
-        read: &dyn Fn(&str) -> Result<Option<String>>,
-    ) -> Result<String> {
-        let texts = Definers::find(&[check], folder, read)?.texts(read)?;
-        Ok([vec![check.to_owned()], texts].concat().join("\n"))
-    }
-
-    /// `mirror` is the agent's, and knows the sizes of the candidate's files.
-    pub fn review(&self, tip: &Oid, candidate: &Oid, mirror: &Mirror) -> Result<Review> {
-        let mut review = Review::default();
+    /// Runs the guards on the changes from `tip` to `candidate`. `sync` is that of the agent's workspace,
+    /// and knows the sizes of the candidate's files.
+    pub fn review(&self, tip: &Oid, candidate: &Oid, sync: &Mirror) -> Result<Review> {
+        let mut report = Review::default();
         let changes = self.store.changes(tip, candidate)?;
         if changes.is_empty() {
-            return Ok(review);
+            return Ok(report);
         }
-        review.files = self.store.file_stats(tip, candidate)?;
-        self.guard_paths(&changes, candidate, &mut review)?;
-        self.guard_links(&changes, &mut review)?;
-        if self.guard_sizes(&changes, mirror, &mut review) {
-            let whole = |commit| self.store.with_lfs_contents(&self.material.origin.commit, commit);
-            self.guard_lines(&whole(tip)?, &whole(candidate)?, &mut review)?;
+        report.files = self.store.file_stats(tip, candidate)?;
+        self.inspect_paths(&changes, candidate, &mut report)?;
+        self.inspect_links(&changes, &mut report)?;
+        if self.inspect_sizes(&changes, sync, &mut report) {
+            let with_lfs =
+                |commit| self.store.with_lfs_contents(&self.source.origin.commit, commit);
+            self.inspect_lines(&with_lfs(tip)?, &with_lfs(candidate)?, &mut report)?;
         }
-        Ok(review)
+        Ok(report)
     }
 
-    /// Adds to a review what went wrong as the work was put through git's filters.
+    /// Adds to `report` what went wrong when the work was put through git's filters.
     pub fn guard_filters(
         &self,
         tip: &Oid,
         work: &Oid,
         cleaned: &Cleaned,
-        review: &mut Review,
+        report: &mut Review,
     ) -> Result<()> {
         for (name, fault) in &cleaned.faults {
             let path = name.to_str_lossy();
@@ -146,23 +111,23 @@ impl Guards {
                     let text = format!(
                         "the agent put it under git's filter `{filter}`, which was not run"
                     );
-                    review.flag(Guard::Filter, &path, text)
+                    report.warn(Guard::Filter, &path, text)
                 }
                 FilterFault::NotCleaned(reason) if self.is_unprotected(&path) => {
-                    review.flag(Guard::Filter, &path, format!("lands as it was written: {reason}"))
+                    report.warn(Guard::Filter, &path, format!("lands as it was written: {reason}"))
                 }
                 FilterFault::NotCleaned(reason) => {
-                    review.refuse(Guard::Filter, &path, reason.clone())
+                    report.refuse(Guard::Filter, &path, reason.clone())
                 }
                 FilterFault::Forbidden(reason) => {
                     let reason = reason.clone();
                     if self.is_unprotected(&path) {
-                        review.flag(Guard::Protected, &path, reason);
+                        report.warn(Guard::Protected, &path, reason);
                         continue;
                     }
-                    review.refuse(Guard::Protected, &path, reason);
+                    report.refuse(Guard::Protected, &path, reason);
                     let changes = self.store.changes(tip, work)?;
-                    review
+                    report
                         .put_back
                         .extend(changes.into_iter().filter(|change| change.path == *name));
                 }
@@ -175,7 +140,7 @@ impl Guards {
         self.unprotect.matching(Path::new(path)).is_some()
     }
 
-    /// The protected pattern that would lead elsewhere if this link were made, changed or removed.
+    /// If this change makes, changes or removes a link, the protected pattern whose path leads through it.
     fn redirected_by(&self, change: &Change) -> Option<String> {
         let mut sides = change.before.iter().chain(&change.after);
         if !sides.any(|blob| blob.mode == Mode::Link as u32) {
@@ -186,34 +151,44 @@ impl Guards {
         pattern.map(ToString::to_string)
     }
 
-    fn guard_paths(&self, changes: &[Change], candidate: &Oid, review: &mut Review) -> Result<()> {
+    /// Refuses changes to protected paths, to check scripts, and to files that the run's mode forbids.
+    fn inspect_paths(
+        &self,
+        changes: &[Change],
+        candidate: &Oid,
+        report: &mut Review,
+    ) -> Result<()> {
         for change in changes {
             let path = change.path.to_str_lossy();
             let pattern = self.protect.matching(as_path(&change.path)).map(str::to_owned);
             let reason = match pattern.or_else(|| self.redirected_by(change)) {
                 Some(pattern) => Some(format!("it is protected by `{pattern}`")),
-                None => self.definers.objection(&path, || self.store.text(candidate, &path))?,
+                None => {
+                    self.check_scripts.violation(&path, || self.store.text(candidate, &path))?
+                }
             };
-            if self.method.rewrites_notebook(change, &self.store)? && !self.is_unprotected(&path) {
-                review.refuse(
+            if self.mode_rules.rewrites_notebook(change, &self.store)?
+                && !self.is_unprotected(&path)
+            {
+                report.refuse(
                     Guard::Notebook,
                     &path,
                     "it is append-only, and earlier entries were changed".into(),
                 );
-                review.put_back.push(change.clone());
+                report.put_back.push(change.clone());
                 continue;
             }
-            match reason.or_else(|| self.method.objection(&path)) {
+            match reason.or_else(|| self.mode_rules.violation(&path)) {
                 Some(reason) if self.is_unprotected(&path) => {
-                    review.flag(
+                    report.warn(
                         Guard::Protected,
                         &path,
                         format!("changed, though by default {reason}"),
                     );
                 }
                 Some(reason) => {
-                    review.refuse(Guard::Protected, &path, reason);
-                    review.put_back.push(change.clone());
+                    report.refuse(Guard::Protected, &path, reason);
+                    report.put_back.push(change.clone());
                 }
                 None => {}
             }
@@ -221,44 +196,48 @@ impl Guards {
         Ok(())
     }
 
-    fn guard_links(&self, changes: &[Change], review: &mut Review) -> Result<()> {
+    /// Warns of links that lead out of the tree.
+    fn inspect_links(&self, changes: &[Change], report: &mut Review) -> Result<()> {
         for (name, target) in self.store.links(changes)? {
             if path::link_leaves_tree(name, &target) {
                 let text = format!("is a link that leaves the tree, to {target}");
-                review.flag(Guard::Path, &name.to_str_lossy(), text);
+                report.warn(Guard::Path, &name.to_str_lossy(), text);
             }
         }
         Ok(())
     }
 
-    /// Returns whether the change is small enough to read.
-    fn guard_sizes(&self, changes: &[Change], mirror: &Mirror, review: &mut Review) -> bool {
+    /// Refuses a file or a change that is too large. Returns whether the change is small enough to read.
+    fn inspect_sizes(&self, changes: &[Change], sync: &Mirror, report: &mut Review) -> bool {
         let sizes = changes
             .iter()
-            .map(|change| (Size(mirror.size_of(&change.path)), change.path.to_str_lossy()));
-        let (total, largest) =
-            (Size(sizes.clone().map(|(size, _)| size.0).sum()), sizes.max().unwrap_or_default());
-        let (size, limit, subject) = match largest.0 > self.rules.max_file_size {
-            true => (largest.0, self.rules.max_file_size, "it"),
-            false => (total, self.rules.max_diff_size, "the change that it is the largest file of"),
+            .map(|change| (Size(sync.size_of(&change.path)), change.path.to_str_lossy()));
+        let total = Size(sizes.clone().map(|(size, _)| size.0).sum());
+        let (largest_size, largest_path) = sizes.max().unwrap_or_default();
+        let mut refuse = |size: Size, limit: Size, subject: &str| {
+            let reason = format!("at {} {subject} is over the limit of {limit}", size.rounded());
+            report.refuse(Guard::Size, &largest_path, reason);
         };
-        if size > limit {
-            review.refuse(
-                Guard::Size,
-                &largest.1,
-                format!("at {} {subject} is over the limit of {limit}", size.rounded()),
-            );
+        if largest_size > self.rules.max_file_size {
+            refuse(largest_size, self.rules.max_file_size, "it");
+            return false;
         }
-        size <= limit
+        if total > self.rules.max_diff_size {
+            refuse(total, self.rules.max_diff_size, "the change that it is the largest file of");
+            return false;
+        }
+        true
     }
 
-    fn guard_lines(&self, tip: &Oid, candidate: &Oid, review: &mut Review) -> Result<()> {
-        let (mut watch, mut new_secrets) = (TestWatch::default(), NewSecrets::default());
+    /// Reads the changed lines, for new secrets and weakened tests.
+    fn inspect_lines(&self, tip: &Oid, candidate: &Oid, report: &mut Review) -> Result<()> {
+        let mut weakened_tests = WeakenedTests::default();
+        let mut new_secrets = NewSecrets::default();
         let is_allowed = |name: &str| self.allow_secrets.matching(Path::new(name)).is_some();
         self.store.patch_lines(tip, candidate, |line| {
-            watch.see_line(&line);
-            if line.added && self.keys.appear_in(line.text) {
-                review.refuse(Guard::Secret, line.path, "it gains your own credential".into());
+            weakened_tests.scan_line(&line);
+            if line.added && self.credentials.appear_in(line.text) {
+                report.refuse(Guard::Secret, line.path, "it gains your own credential".into());
             }
             new_secrets.see(&line);
         })?;
@@ -267,14 +246,14 @@ impl Guards {
         {
             if !is_allowed(&fingerprint) && !is_allowed(&path) {
                 let reason = format!("it gains a secret: {kind}, fingerprint {fingerprint}");
-                review.refuse(Guard::Secret, &path, reason);
+                report.refuse(Guard::Secret, &path, reason);
             }
         }
-        for (path, what) in watch.finish(&review.files) {
+        for (path, what) in weakened_tests.finish(&report.files) {
             if self.rules.weakened_tests == Severity::Refuse && !self.is_unprotected(&path) {
-                review.refuse(Guard::WeakenedTests, &path, what);
+                report.refuse(Guard::WeakenedTests, &path, what);
             } else {
-                review.flag(Guard::WeakenedTests, &path, what);
+                report.warn(Guard::WeakenedTests, &path, what);
             }
         }
         Ok(())

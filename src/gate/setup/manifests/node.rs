@@ -1,8 +1,8 @@
-//! `package.json` and npm's lockfile.
+//! Reduces `package.json` and npm's lockfile.
 
 use serde_json::{Map, Value};
 
-use super::Reduced;
+use super::reduced::Reduced;
 use crate::text::is_among;
 
 const DEPENDENCY_KEYS: &str =
@@ -11,8 +11,8 @@ const OTHER_KEYS: &str = "name private bin workspaces dependenciesMeta peerDepen
     bundleDependencies bundledDependencies allowScripts engines devEngines packageManager \
     installConfig os cpu libc";
 
-/// It loses its scripts, among the rest. A workspace's member keeps its version, since that
-/// decides whether the others link to it.
+/// Reduces `package.json` to the keys that affect an install, which drops its scripts. A workspace's
+/// member keeps its version, since that decides whether the others link to it.
 pub fn manifest(text: &str, is_outermost: bool) -> Option<Reduced> {
     let mut package: Map<String, Value> = serde_json::from_str(text).ok()?;
     package.retain(|key, _| {
@@ -25,7 +25,8 @@ pub fn manifest(text: &str, is_outermost: bool) -> Option<Reduced> {
     Some(Reduced { needs, ..Value::Object(package).to_string().into() })
 }
 
-/// Package managers copy such dependencies, so the copy must be of the real files.
+/// The paths of the local dependencies in a table. Package managers copy those, so the dependency
+/// step needs the real files.
 fn local_paths(value: &Value) -> Vec<String> {
     match value {
         Value::Object(table) => table.values().flat_map(local_paths).collect(),
@@ -40,6 +41,7 @@ fn local_paths(value: &Value) -> Vec<String> {
     }
 }
 
+/// Reduces npm's lockfile: the project loses its own version.
 pub fn lockfile(text: &str) -> Option<Reduced> {
     let mut lockfile: Value = serde_json::from_str(text).ok()?;
     for own in ["", "/packages/"] {

@@ -1,4 +1,4 @@
-//! The files that the dependency step sees. They are also its cache key, so it can depend on no other.
+//! Selects the files that the dependency step sees. They go into its cache key, so it can depend on no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,20 +12,22 @@ use crate::journal::Oid;
 use crate::text;
 use crate::workspace::{Change, Store};
 
-/// A larger file is seen as it is.
+/// A larger manifest is not reduced.
 const MAX_MANIFEST_BYTES: u64 = 32 << 20;
 
+/// Which files the dependency step sees.
 pub enum Inputs {
     /// The whole tree, with its repository.
     Everything,
+    /// These files, as they are.
     Files(PathSet),
     /// These files, each reduced to what it says about dependencies, and what they refer to.
     Manifests(PathSet),
 }
 
-/// The inputs as one commit has them.
+/// The dependency step's input files, as one commit has them.
 #[derive(Clone)]
-pub struct Seen {
+pub struct InputTree {
     /// A tree in the run store with exactly these files.
     pub tree: Oid,
     /// Files and folders that a manifest refers to, whether or not they exist.
@@ -41,9 +43,10 @@ impl Inputs {
         matches!(self, Self::Manifests(patterns) if patterns.has_file(path))
     }
 
-    pub fn of(&self, store: &Store, commit: &Oid) -> Result<Seen> {
+    /// Writes a tree with the inputs of `commit` to the run store.
+    pub fn tree_of(&self, store: &Store, commit: &Oid) -> Result<InputTree> {
         if self.is_everything() {
-            return Ok(Seen { tree: store.tree_of(commit)?, referred: BTreeSet::new() });
+            return Ok(InputTree { tree: store.tree_of(commit)?, referred: BTreeSet::new() });
         }
         let mut files = store.listing(commit)?;
         files.retain(|file| file.after.as_ref().is_some_and(|blob| !blob.is_submodule()));
@@ -59,31 +62,33 @@ impl Inputs {
             edits.clear()?;
             for file in files.iter().filter(|file| self.reads(as_path(&file.path), &referred)) {
                 let path = file.path.to_string();
-                match reduced.get(&path).filter(|_| !is_below(Path::new(&path), &needed)) {
-                    None => edits.set(&file.path, file.after.as_ref())?,
-                    Some(Reduced { text, generated, .. }) => {
-                        edits.write(&path, text.as_bytes())?;
-                        for (name, text) in generated {
-                            let beside = Path::new(&path).with_file_name(name);
-                            edits.write(&beside.to_string_lossy(), text.as_bytes())?;
-                        }
+                if let Some(Reduced { text, generated, .. }) = reduced.get(&path)
+                    && !is_below(Path::new(&path), &needed)
+                {
+                    edits.write(&path, text.as_bytes())?;
+                    for (name, text) in generated {
+                        let beside = Path::new(&path).with_file_name(name);
+                        edits.write(&beside.to_string_lossy(), text.as_bytes())?;
                     }
+                } else {
+                    edits.set(&file.path, file.after.as_ref())?;
                 }
             }
             Ok(())
         })?;
-        Ok(Seen { tree, referred })
+        Ok(InputTree { tree, referred })
     }
 
-    /// Whether the inputs of `to` differ from `seen`, which are those of `from`.
-    pub fn differ(&self, store: &Store, seen: &Seen, from: &Oid, to: &Oid) -> Result<bool> {
+    /// Whether the inputs of `to` differ from `current`, which are those of `from`.
+    pub fn differ(&self, store: &Store, current: &InputTree, from: &Oid, to: &Oid) -> Result<bool> {
         let changes = store.changes(from, to)?;
-        if !changes.iter().any(|change| self.reads(as_path(&change.path), &seen.referred)) {
+        if !changes.iter().any(|change| self.reads(as_path(&change.path), &current.referred)) {
             return Ok(false);
         }
-        Ok(self.of(store, to)?.tree != seen.tree)
+        Ok(self.tree_of(store, to)?.tree != current.tree)
     }
 
+    /// Whether the file at `path` is an input, given the paths that manifests refer to.
     fn reads(&self, path: &Path, referred: &BTreeSet<String>) -> bool {
         match self {
             Self::Everything => true,
@@ -112,7 +117,7 @@ impl Inputs {
     }
 }
 
-/// By path. Links, and files that are no text, are left out.
+/// Reads the text of each file, by path. Links and files that are not text are left out.
 fn read_texts<'a>(
     store: &Store,
     files: impl Iterator<Item = &'a Change>,
@@ -132,7 +137,7 @@ fn read_texts<'a>(
     Ok(texts)
 }
 
-/// The paths that these files name, from the repository's top.
+/// The paths that `names` picks from these files, made relative to the repository's top.
 fn referred_to(
     files: &BTreeMap<String, Reduced>,
     names: fn(&Reduced) -> &Vec<String>,
@@ -142,6 +147,7 @@ fn referred_to(
         let folder = Path::new(path).parent().unwrap_or(Path::new(""));
         // `resolve` has no name for the top itself, so it is asked for a file in the folder.
         let inside = names(reduced).iter().filter_map(|name| resolve(folder, &format!("{name}/-")));
+        // Drops the `/-` again, or the `-` for the top.
         paths.extend(inside.map(|file| file[..file.len().saturating_sub(2)].to_owned()));
     }
     paths

@@ -11,27 +11,27 @@ use brush_parser::{Parser, ParserOptions, unquote_str};
 
 use crate::text::is_among;
 
-/// Programs that pass their input on without judging it.
+/// Programs that only pass their input on, so that their status says nothing about the check.
 const FILTERS: &str =
     "cat column cut expand fmt fold head less more nl sed sort tac tail tee tr ts uniq wc";
 /// Filters that may stop reading, which would kill the command before it has a result.
 const MAY_STOP_EARLY: &str = "head sed";
-/// Reads on for such a filter. A command that writes 16 MiB more is taken for endless, as `yes` is,
-/// and its status does not count.
-const READ_THE_REST: &str = "{ [ $(head -c 16777216 | wc -c) -lt 16777216 ] || echo endless >&8; }";
+/// Reads the input that such a filter left. A command that writes 16 MiB more is treated as endless,
+/// like `yes`, and its status does not count.
+const DRAIN_INPUT: &str = "{ [ $(head -c 16777216 | wc -c) -lt 16777216 ] || echo endless >&8; }";
 /// Exits with the source's status if that failed, and otherwise with the filters'.
-const COMBINE: &str = "( s=1 f=1 e=; while read -r who status; do \
+const COMBINE_STATUSES: &str = "( s=1 f=1 e=; while read -r who status; do \
     case $who in source) s=$status ;; filters) f=$status ;; endless) e=1 ;; esac; done; \
     [ -n \"$e\" ] || [ $s = 0 ] || exit $s; exit $f )";
 
-/// The script to run for a check, or `None` if it does not parse.
+/// Rewrites a check so that any failure in it counts. Returns `None` if it does not parse.
 pub fn strict(check: &str) -> Option<String> {
     let lines = parse(check)?;
     if lines.0.iter().any(turns_errors_off) || is_plain(&lines) {
         return Some(check.to_owned());
     }
-    let mut printer = Printer::default();
-    printer.list(&lines, Failure::Exits);
+    let mut printer = StrictPrinter::default();
+    printer.list(&lines, OnFailure::Exits);
     Some(printer.text)
 }
 
@@ -51,21 +51,22 @@ fn parse(check: &str) -> Option<CompoundList> {
 
 /// What a failing command in a list does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Failure {
+enum OnFailure {
     Exits,
     Returns,
     /// The author tests the status, as in `if`, `!` or `||`.
     IsExpected,
 }
 
+/// Prints a parsed script, and adds a test of the status after each command.
 #[derive(Default)]
-struct Printer {
+struct StrictPrinter {
     text: String,
     /// The bodies of here-documents, which follow the end of their line.
     documents: String,
 }
 
-impl Printer {
+impl StrictPrinter {
     fn push(&mut self, text: &str) {
         self.text.push_str(text);
     }
@@ -75,45 +76,45 @@ impl Printer {
         self.text.push_str(&std::mem::take(&mut self.documents));
     }
 
-    fn list(&mut self, list: &CompoundList, failure: Failure) {
+    fn list(&mut self, list: &CompoundList, failure: OnFailure) {
         for (index, CompoundListItem(chain, separator)) in list.0.iter().enumerate() {
             let is_background = matches!(separator, SeparatorOperator::Async);
             let is_tested = list.0.get(index + 1).is_some_and(tests_last_status);
-            let is_expected = is_background || is_tested || guard_of(chain).is_some();
-            let own_failure = if is_expected { Failure::IsExpected } else { failure };
+            let is_expected = is_background || is_tested || conditional_exit(chain).is_some();
+            let own_failure = if is_expected { OnFailure::IsExpected } else { failure };
             self.chain(chain, own_failure);
             // Not `|| exit`, which would turn off a `set -e` for all that the command runs.
             let test = "; ralphbox_status=$?; [ $ralphbox_status = 0 ] ||";
             match own_failure {
                 _ if is_background => self.push(" &"),
-                Failure::Exits => self.push(&format!("{test} exit $ralphbox_status")),
-                Failure::Returns => self.push(&format!("{test} return $ralphbox_status")),
+                OnFailure::Exits => self.push(&format!("{test} exit $ralphbox_status")),
+                OnFailure::Returns => self.push(&format!("{test} return $ralphbox_status")),
                 // The false condition must not become the status of the list.
-                Failure::IsExpected
-                    if failure != Failure::IsExpected
+                OnFailure::IsExpected
+                    if failure != OnFailure::IsExpected
                         && !is_tested
-                        && guard_of(chain).is_some_and(reports_failure) =>
+                        && conditional_exit(chain).is_some_and(reports_failure) =>
                 {
                     self.push("; :")
                 }
-                Failure::IsExpected => {}
+                OnFailure::IsExpected => {}
             }
             self.end_line();
         }
     }
 
-    fn chain(&mut self, chain: &AndOrList, failure: Failure) {
+    fn chain(&mut self, chain: &AndOrList, failure: OnFailure) {
         for (index, (operator, pipeline)) in chain.iter().enumerate() {
             if index > 0 {
                 self.push(if is_or(&operator) { " || " } else { " && " });
             }
             let has_fallback = chain.iter().skip(index + 1).any(|(operator, _)| is_or(&operator));
             let is_expected = has_fallback || pipeline.bang;
-            self.pipeline(pipeline, if is_expected { Failure::IsExpected } else { failure });
+            self.pipeline(pipeline, if is_expected { OnFailure::IsExpected } else { failure });
         }
     }
 
-    fn pipeline(&mut self, pipeline: &Pipeline, failure: Failure) {
+    fn pipeline(&mut self, pipeline: &Pipeline, failure: OnFailure) {
         if pipeline.bang {
             self.push("! ");
         }
@@ -131,25 +132,27 @@ impl Printer {
         for (index, filter) in filters.iter().enumerate() {
             self.push(if index == 0 { "{ " } else { " | { " });
             self.command(filter, failure);
-            if runs(filter, MAY_STOP_EARLY) {
-                self.push(&format!(" && {READ_THE_REST}"));
+            if calls_any(filter, MAY_STOP_EARLY) {
+                self.push(&format!(" && {DRAIN_INPUT}"));
             }
             self.push("; }");
         }
-        self.push(&format!("; }} >&9 9>&-; echo filters $? >&8; }} 8>&1 | {COMBINE}; }} 9>&1"));
+        self.push(&format!(
+            "; }} >&9 9>&-; echo filters $? >&8; }} 8>&1 | {COMBINE_STATUSES}; }} 9>&1"
+        ));
     }
 
-    fn stages(&mut self, stages: &[Command], failure: Failure) {
+    fn stages(&mut self, stages: &[Command], failure: OnFailure) {
         for (index, stage) in stages.iter().enumerate() {
             if index > 0 {
                 self.push(" | ");
             }
             let is_last = index + 1 == stages.len();
-            self.command(stage, if is_last { failure } else { Failure::IsExpected });
+            self.command(stage, if is_last { failure } else { OnFailure::IsExpected });
         }
     }
 
-    fn command(&mut self, command: &Command, failure: Failure) {
+    fn command(&mut self, command: &Command, failure: OnFailure) {
         match command {
             Command::Simple(simple) => self.simple(simple),
             Command::Compound(compound, redirects) => {
@@ -158,7 +161,7 @@ impl Printer {
             }
             Command::Function(function) => {
                 self.push(&format!("{}() ", function.fname));
-                self.compound(&function.body.0, Failure::Returns);
+                self.compound(&function.body.0, OnFailure::Returns);
                 self.redirects(function.body.1.as_ref());
             }
             Command::ExtendedTest(test, redirects) => {
@@ -198,7 +201,7 @@ impl Printer {
         self.documents += &format!("{}{}\n", document.doc, unquote_str(&document.here_end.value));
     }
 
-    fn compound(&mut self, compound: &CompoundCommand, failure: Failure) {
+    fn compound(&mut self, compound: &CompoundCommand, failure: OnFailure) {
         match compound {
             CompoundCommand::BraceGroup(group) => self.block("{ ", &group.list, "}", failure),
             CompoundCommand::Subshell(subshell) => self.block("( ", &subshell.list, ")", failure),
@@ -213,16 +216,16 @@ impl Printer {
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
                 let is_while = matches!(compound, CompoundCommand::WhileClause(_));
                 self.push(if is_while { "while " } else { "until " });
-                self.list(&clause.0, Failure::IsExpected);
+                self.list(&clause.0, OnFailure::IsExpected);
                 self.block("do ", &clause.1.list, "done", failure);
             }
             CompoundCommand::IfClause(clause) => {
-                self.block("if ", &clause.condition, "then ", Failure::IsExpected);
+                self.block("if ", &clause.condition, "then ", OnFailure::IsExpected);
                 self.list(&clause.then, failure);
                 for branch in clause.elses.iter().flatten() {
                     match &branch.condition {
                         Some(condition) => {
-                            self.block("elif ", condition, "then ", Failure::IsExpected)
+                            self.block("elif ", condition, "then ", OnFailure::IsExpected)
                         }
                         None => self.push("else "),
                     }
@@ -245,14 +248,14 @@ impl Printer {
         }
     }
 
-    fn block(&mut self, opening: &str, list: &CompoundList, closing: &str, failure: Failure) {
+    fn block(&mut self, opening: &str, list: &CompoundList, closing: &str, failure: OnFailure) {
         self.push(opening);
         self.list(list, failure);
         self.push(closing);
     }
 }
 
-/// Whether the shell's own status for it is right already.
+/// Whether a script needs no rewriting, because the shell already gives it the right status.
 fn is_plain(list: &CompoundList) -> bool {
     let is_plain = |pipeline: &Pipeline| {
         split_off_filters(&pipeline.seq).1.is_empty()
@@ -262,14 +265,14 @@ fn is_plain(list: &CompoundList) -> bool {
         && list.0.iter().flat_map(|item| &item.0).all(|(_, pipeline)| is_plain(pipeline))
 }
 
-/// The stages that decide a pipeline's status, and the filters after them.
+/// Splits a pipeline into the stages that decide its status, and the filters after them.
 fn split_off_filters(stages: &[Command]) -> (&[Command], &[Command]) {
-    let filters = stages.iter().skip(1).rev().take_while(|stage| runs(stage, FILTERS)).count();
+    let filters = stages.iter().skip(1).rev().take_while(|stage| calls_any(stage, FILTERS)).count();
     stages.split_at(stages.len() - filters)
 }
 
 /// Whether it is a call of one of these programs.
-fn runs(command: &Command, programs: &str) -> bool {
+fn calls_any(command: &Command, programs: &str) -> bool {
     let Command::Simple(SimpleCommand { word_or_name: Some(word), .. }) = command else {
         return false;
     };
@@ -280,14 +283,15 @@ fn is_or(operator: &PipelineOperator) -> bool {
     matches!(operator, PipelineOperator::Or)
 }
 
+/// Whether a command is `set +e`, in any spelling.
 fn turns_errors_off(item: &CompoundListItem) -> bool {
     let text = item.0.to_string();
     let turns_off = |word: &str| word.starts_with('+') && word.contains('e');
     text.starts_with("set ") && (text.split(' ').any(turns_off) || text.contains("+o errexit"))
 }
 
-/// The last command of `condition && exit 1` or its like, whose condition may well be false.
-fn guard_of(chain: &AndOrList) -> Option<&Command> {
+/// The last command of a chain like `condition && exit 1`, whose condition is expected to be false.
+fn conditional_exit(chain: &AndOrList) -> Option<&Command> {
     fn last_command(chain: &AndOrList) -> Option<&Command> {
         match chain.iter().last()?.1.seq.last()? {
             Command::Compound(CompoundCommand::BraceGroup(group), _) => {
@@ -296,17 +300,20 @@ fn guard_of(chain: &AndOrList) -> Option<&Command> {
             command => Some(command),
         }
     }
-    let leaves = |command: &&Command| runs(command, "exit break continue return");
-    last_command(chain).filter(|_| !chain.additional.is_empty()).filter(leaves)
+    if chain.additional.is_empty() {
+        return None;
+    }
+    last_command(chain).filter(|command| calls_any(command, "exit break continue return"))
 }
 
-/// Unlike `make && break` or `make && exit 0`, whose false condition is the failure.
-fn reports_failure(guard: &Command) -> bool {
-    let text = guard.to_string();
-    runs(guard, "exit return") && text.split(' ').nth(1).is_some_and(|status| status != "0")
+/// Whether a conditional exit has a failing status. If not, as in `make && break` or `make && exit 0`,
+/// then a false condition is the failure.
+fn reports_failure(exit: &Command) -> bool {
+    let text = exit.to_string();
+    calls_any(exit, "exit return") && text.split(' ').nth(1).is_some_and(|status| status != "0")
 }
 
-/// Whether it begins by testing or saving `$?`. Printing it does not count.
+/// Whether a command begins by testing or saving `$?`. Printing it does not count.
 fn tests_last_status(item: &CompoundListItem) -> bool {
     match item.0.first.seq.first() {
         Some(Command::Compound(CompoundCommand::IfClause(clause), _)) => {
@@ -318,7 +325,7 @@ fn tests_last_status(item: &CompoundListItem) -> bool {
         Some(command @ (Command::Simple(_) | Command::ExtendedTest(..))) => {
             let text = command.to_string();
             let mut unquoted = text.split('\'').step_by(2);
-            !runs(command, "echo printf") && unquoted.any(|part| part.contains("$?"))
+            !calls_any(command, "echo printf") && unquoted.any(|part| part.contains("$?"))
         }
         _ => false,
     }

@@ -6,38 +6,22 @@
 mod cargo;
 mod node;
 mod python;
+mod reduced;
+mod toml_edits;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use toml::{Table, Value};
+pub use self::reduced::Reduced;
 
-/// What the dependency step gets for one file. Paths are relative to that file's folder.
-#[derive(Debug, Default)]
-pub struct Reduced {
-    pub text: String,
-    /// Files to put beside it, with their text.
-    pub generated: Vec<(&'static str, String)>,
-    /// Files and folders that the step needs as they are.
-    pub needs: Vec<String>,
-    /// Further requirements files.
-    pub includes: Vec<String>,
-}
-
-impl From<String> for Reduced {
-    fn from(text: String) -> Self {
-        Self { text, ..Self::default() }
-    }
-}
-
-/// What reducing one file needs to know of the others.
+/// Reduces a project's manifests. It holds what reducing one file needs to know about the others.
 pub struct Manifests {
     paths: HashSet<String>,
     python_projects: HashSet<String>,
 }
 
 impl Manifests {
-    /// `texts` has the dependency files by path.
+    /// Indexes a project's dependency files. `texts` has their text by path.
     pub fn new(texts: &BTreeMap<String, String>) -> Self {
         let projects = texts.iter().filter(|(path, _)| name_of(path) == "pyproject.toml");
         Self {
@@ -46,7 +30,7 @@ impl Manifests {
         }
     }
 
-    /// `None` for a file of an unknown kind or one that does not parse, which is seen as it is.
+    /// Reduces one file. `None` if it is of an unknown kind or does not parse: the step then gets it as it is.
     pub fn reduce(&self, path: &str, text: &str) -> Option<Reduced> {
         match name_of(path) {
             "Cargo.toml" => cargo::manifest(text),
@@ -74,44 +58,6 @@ impl Manifests {
 
 fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
-}
-
-/// A table with only these dotted keys, which white space separates.
-fn select(table: &Table, keys: &str) -> Table {
-    let mut selected = Table::new();
-    for key in keys.split_whitespace() {
-        if let Some(value) = lookup(table, key) {
-            set(&mut selected, key, value.clone());
-        }
-    }
-    selected
-}
-
-fn lookup<'a>(table: &'a Table, dotted_key: &str) -> Option<&'a Value> {
-    match dotted_key.split_once('.') {
-        Some((first, rest)) => lookup(table.get(first)?.as_table()?, rest),
-        None => table.get(dotted_key),
-    }
-}
-
-fn set(table: &mut Table, dotted_key: &str, value: impl Into<Value>) {
-    let Some((first, rest)) = dotted_key.split_once('.') else {
-        table.insert(dotted_key.to_owned(), value.into());
-        return;
-    };
-    if let Value::Table(inner) = table.entry(first).or_insert_with(|| Table::new().into()) {
-        set(inner, rest, value);
-    }
-}
-
-/// A lockfile in which the project's own packages have no real version.
-fn mask_versions(lockfile: &str, is_own: impl Fn(&Table) -> bool) -> Option<Reduced> {
-    let mut table: Table = lockfile.parse().ok()?;
-    let packages = table.get_mut("package")?.as_array_mut()?.iter_mut();
-    for package in packages.filter_map(Value::as_table_mut).filter(|package| is_own(package)) {
-        set(package, "version", "0.0.0");
-    }
-    Some(table.to_string().into())
 }
 
 #[cfg(test)]

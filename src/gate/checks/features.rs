@@ -1,4 +1,4 @@
-//! Gherkin features, and whether a runner's report bears out those that are tagged as done.
+//! Reads Gherkin features, and checks a runner's report against those that are tagged as done.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -15,16 +15,18 @@ const DONE: &str = "status-done";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(super) const MAX_REPORT_BYTES: usize = 64 << 20;
 
+/// One `.feature` file.
 pub struct Feature {
     pub path: String,
     pub name: String,
+    /// Whether the feature's only status tag is `@status-done`.
     pub is_done: bool,
-    /// Each row of an outline's examples is one. An error says why they cannot be counted.
+    /// How many scenarios it has, counting each row of an outline, or why they cannot be counted.
     pub scenarios: Result<usize, String>,
 }
 
 impl Feature {
-    /// `folder` is a path from the repository's top.
+    /// Reads every feature below `folder`, which is a path from the repository's top.
     pub fn all(store: &Store, commit: &Oid, folder: &str) -> Result<Vec<Self>> {
         let mut files = store.files_below(commit, folder)?;
         files.retain(|file| file.path.ends_with(b".feature"));
@@ -48,7 +50,12 @@ impl Feature {
                 Self {
                     path,
                     is_done: statuses().count() > 0 && statuses().all(|tag| tag == DONE),
-                    scenarios: Ok(feature.scenarios.iter().chain(in_rules).map(runs).sum()),
+                    scenarios: Ok(feature
+                        .scenarios
+                        .iter()
+                        .chain(in_rules)
+                        .map(expected_runs)
+                        .sum()),
                     name: feature.name,
                 }
             }
@@ -62,43 +69,44 @@ impl Feature {
     }
 }
 
-/// The parser's message goes on to list the tokens of its grammar.
+/// Shortens the parser's message, which goes on to list the tokens of its grammar.
 fn not_gherkin(error: gherkin::ParseError) -> anyhow::Error {
-    let said = error.to_string();
+    let message = error.to_string();
     anyhow::anyhow!(
         "it is not valid Gherkin{}",
-        said.trim_start_matches("Error").split(": ").next().unwrap_or_default()
+        message.trim_start_matches("Error").split(": ").next().unwrap_or_default()
     )
 }
 
-/// An outline without examples should run too, and never does.
-fn runs(scenario: &Scenario) -> usize {
+/// How many times a scenario must run. An outline without examples counts as one: it never runs,
+/// and so cannot pass.
+fn expected_runs(scenario: &Scenario) -> usize {
     let tables = scenario.examples.iter().filter_map(|examples| examples.table.as_ref());
     tables.map(|table| table.rows.len().saturating_sub(1)).sum::<usize>().max(1)
 }
 
-/// Cucumber's JSON, as behave and Cucumber itself write it.
+/// A feature in Cucumber's JSON, as behave and Cucumber itself write it.
 #[derive(Deserialize)]
-struct Reported {
+struct ReportedFeature {
     #[serde(alias = "uri")]
     location: String,
     #[serde(default)]
-    elements: Vec<Element>,
+    elements: Vec<ReportedScenario>,
 }
 
 #[derive(Deserialize)]
-struct Element {
+struct ReportedScenario {
     #[serde(default, rename = "type")]
     kind: String,
     #[serde(default)]
     name: String,
     status: Option<String>,
     #[serde(default)]
-    steps: Vec<Step>,
+    steps: Vec<ReportedStep>,
 }
 
 #[derive(Deserialize)]
-struct Step {
+struct ReportedStep {
     result: Option<StepResult>,
 }
 
@@ -107,52 +115,64 @@ struct StepResult {
     status: String,
 }
 
-impl Element {
-    fn shortfall(&self) -> Option<&str> {
+impl ReportedScenario {
+    /// The scenario's first status that is not `passed`. One without steps is `empty`.
+    fn failed_status(&self) -> Option<&str> {
         let steps = self
             .steps
             .iter()
             .map(|step| step.result.as_ref().map_or("skipped", |result| &result.status));
         let mut statuses = steps.chain(self.status.as_deref());
-        statuses.find(|status| *status != "passed").or(self.steps.is_empty().then_some("empty"))
+        match statuses.find(|status| *status != "passed") {
+            None if self.steps.is_empty() => Some("empty"),
+            status => status,
+        }
     }
 }
 
-/// Why these features are not done after all. `name_of` gives the path from the repository's top
-/// of a file that the report names.
-pub(super) fn objections(
+/// Says which features in `done` did not pass, going by the runner's report. `path_of` turns a file
+/// name from the report into a path from the repository's top.
+pub(super) fn violations(
     done: &[Feature],
     report: &[u8],
-    name_of: impl Fn(&str) -> String,
+    path_of: impl Fn(&str) -> String,
 ) -> Vec<String> {
-    let Ok(report) = serde_json::from_slice::<Vec<Reported>>(report) else {
+    let Ok(report) = serde_json::from_slice::<Vec<ReportedFeature>>(report) else {
         return vec![
             "The runner left no Cucumber JSON in $REPORT, so no scenario is known to have run."
                 .into(),
         ];
     };
-    let mut ran: HashMap<String, Vec<Element>> = HashMap::new();
+    let mut ran: HashMap<String, Vec<ReportedScenario>> = HashMap::new();
     for feature in report {
         let file = feature.location.trim_end_matches(|c: char| c.is_ascii_digit() || c == ':');
         let scenarios = feature.elements.into_iter().filter(|element| element.kind != "background");
-        ran.entry(name_of(file.trim_start_matches("file:"))).or_default().extend(scenarios);
+        ran.entry(path_of(file.trim_start_matches("file:"))).or_default().extend(scenarios);
     }
-    let objection = |feature: &Feature| {
-        let ran = ran.get(&feature.path).map_or(&[][..], Vec::as_slice);
-        let short = ran.iter().filter_map(|scenario| {
-            Some(format!("`{}` is {}", scenario.name, scenario.shortfall()?))
-        });
-        let why = match (short.collect::<Vec<_>>(), *feature.scenarios.as_ref().ok()?) {
-            (short, _) if !short.is_empty() => text::list(&short, 5),
-            (_, 0) => "it has no scenarios".into(),
-            (_, expected) if ran.len() < expected => {
-                format!("{} of its {} ran", ran.len(), text::count(expected, "scenario"))
-            }
-            _ => return None,
-        };
+    let violation = |feature: &Feature| {
+        let scenarios = ran.get(&feature.path).map_or(&[][..], Vec::as_slice);
+        let why = why_not_done(feature, scenarios)?;
         Some(text::clip(&format!("{} is tagged @{DONE}, but {why}.", feature.path), 600))
     };
-    done.iter().filter_map(objection).take(20).collect()
+    done.iter().filter_map(violation).take(20).collect()
+}
+
+/// Why a feature does not count as done, given those of its scenarios that ran.
+fn why_not_done(feature: &Feature, ran: &[ReportedScenario]) -> Option<String> {
+    let expected = *feature.scenarios.as_ref().ok()?;
+    let describe = |scenario: &ReportedScenario| {
+        Some(format!("`{}` is {}", scenario.name, scenario.failed_status()?))
+    };
+    let failed: Vec<String> = ran.iter().filter_map(describe).collect();
+    if !failed.is_empty() {
+        Some(text::list(&failed, 5))
+    } else if expected == 0 {
+        Some("it has no scenarios".into())
+    } else if ran.len() < expected {
+        Some(format!("{} of its {} ran", ran.len(), text::count(expected, "scenario")))
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -185,14 +205,14 @@ mod tests {
         let done = [feature(
             "@status-done\nFeature: A\n Scenario Outline: B\n  Given <c>\n  Examples:\n  | c |\n  | 1 |\n  | 2 |\n",
         )];
-        let judge = |rows: usize| {
+        let check = |rows: usize| {
             let row = json!({"type": "scenario", "steps": [{"result": {"status": "passed"}}]});
             let report = json!([{"uri": "features/a.feature", "elements": vec![row; rows]}]);
-            objections(&done, report.to_string().as_bytes(), str::to_owned)
+            violations(&done, report.to_string().as_bytes(), str::to_owned)
         };
-        assert_eq!(judge(2), [""; 0]);
+        assert_eq!(check(2), [""; 0]);
         assert_eq!(
-            judge(1),
+            check(1),
             ["features/a.feature is tagged @status-done, but 1 of its 2 scenarios ran."]
         );
     }

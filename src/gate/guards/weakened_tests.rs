@@ -65,27 +65,44 @@ static RUNNER_LINE: LazyLock<Regex> = LazyLock::new(|| {
     ])
 });
 
+/// Reads a patch line by line, and finds lost tests, new skip markers and changed runner settings.
 #[derive(Default)]
-pub struct TestWatch {
-    /// By name: added less removed, and the file that one was removed from.
-    tests: BTreeMap<String, (i64, String)>,
-    /// The file and side of an attribute whose function has not come yet.
-    attribute: Option<(String, bool)>,
-    /// Added less removed, by file.
+pub struct WeakenedTests {
+    /// By the test's name.
+    tests: BTreeMap<String, TestCount>,
+    /// A test attribute whose function has not come yet.
+    attribute: Option<PendingAttribute>,
+    /// Skip markers added minus those removed, by file.
     skips: BTreeMap<String, i64>,
+    /// The files in which a line of test-runner settings changed.
     settings: BTreeSet<String>,
 }
 
-impl TestWatch {
-    pub fn see_line(&mut self, line: &PatchLine) {
+#[derive(Default)]
+struct TestCount {
+    /// How many tests with this name were added, minus how many were removed.
+    net_added: i64,
+    /// The last file that one was removed from.
+    removed_from: String,
+}
+
+struct PendingAttribute {
+    path: String,
+    /// Whether its line was added, as opposed to removed.
+    added: bool,
+}
+
+impl WeakenedTests {
+    pub fn scan_line(&mut self, line: &PatchLine) {
         if PROSE.is_match(line.path.as_bytes()) {
             return;
         }
-        let function = self
-            .attribute
-            .as_ref()
-            .filter(|(path, added)| path == line.path && *added == line.added)
-            .and_then(|_| FUNCTION.find(line.text));
+        let function = match &self.attribute {
+            Some(attribute) if attribute.path == line.path && attribute.added == line.added => {
+                FUNCTION.find(line.text)
+            }
+            _ => None,
+        };
         if let Some(test) = function.or_else(|| TEST.find(line.text)) {
             let test = String::from_utf8_lossy(test.as_bytes());
             let name = test
@@ -98,7 +115,8 @@ impl TestWatch {
             self.count(name, line.path, line.added);
         } else if TEST_ATTRIBUTE.is_match(line.text) {
             self.count_bare_attribute();
-            self.attribute = Some((line.path.to_owned(), line.added));
+            self.attribute =
+                Some(PendingAttribute { path: line.path.to_owned(), added: line.added });
         }
         if SKIP.is_match(line.text) {
             *self.skips.entry(line.path.to_owned()).or_default() += if line.added { 1 } else { -1 };
@@ -109,38 +127,39 @@ impl TestWatch {
     }
 
     fn count(&mut self, name: &str, path: &str, added: bool) {
-        let (count, lost_from) = self.tests.entry(text::clip(name, 80)).or_default();
-        *count += if added { 1 } else { -1 };
+        let count = self.tests.entry(text::clip(name, 80)).or_default();
+        count.net_added += if added { 1 } else { -1 };
         if !added {
-            *lost_from = path.to_owned();
+            count.removed_from = path.to_owned();
         }
     }
 
-    /// Taking the attribute off a function also takes a test away.
+    /// Counts an attribute that no function followed: taking it off a function also removes a test.
     fn count_bare_attribute(&mut self) {
-        if let Some((path, added)) = self.attribute.take() {
+        if let Some(PendingAttribute { path, added }) = self.attribute.take() {
             self.count("a test attribute", &path, added);
         }
     }
 
-    /// Paths, each with what happened to it. Tests that only moved to another file are no loss.
+    /// Returns each affected path, with what happened to it. A test that only moved is not lost.
     pub fn finish(mut self, files: &[FileStat]) -> Vec<(String, String)> {
         let is_test =
             |path: &str| TEST_FILE.is_match(path.as_bytes()) && !PROSE.is_match(path.as_bytes());
         let mut found = Vec::new();
         self.count_bare_attribute();
         let mut losses = BTreeMap::<String, Vec<String>>::new();
-        for (name, (_, path)) in self.tests.into_iter().filter(|(_, (count, _))| *count < 0) {
-            losses.entry(path).or_default().push(name);
+        for (name, count) in self.tests {
+            if count.net_added < 0 {
+                losses.entry(count.removed_from).or_default().push(name);
+            }
         }
         for file in files {
             if file.status == 'D' && is_test(&file.path) {
                 losses.remove(&file.path);
                 found.push((file.path.clone(), "this test file is deleted".into()));
-            } else if let Some(old) = file
-                .renamed_from
-                .as_ref()
-                .filter(|old| is_test(old) && !is_still_collected(old, &file.path))
+            } else if let Some(old) = &file.renamed_from
+                && is_test(old)
+                && !is_still_collected(old, &file.path)
             {
                 found.push((old.clone(), format!("this test file is renamed to {}", file.path)));
             } else if RUNNER_FILE.is_match(file.path.as_bytes())
@@ -162,7 +181,7 @@ impl TestWatch {
     }
 }
 
-/// Runners pick files by the shape of their names.
+/// Whether a runner would still find a renamed test file. Runners pick files by their names.
 fn is_still_collected(old: &str, new: &str) -> bool {
     let name_says_test =
         |path: &str| TEST_FILE.is_match(path.rsplit('/').next().unwrap_or(path).as_bytes());
@@ -176,9 +195,9 @@ mod tests {
     use super::*;
 
     fn findings(lines: &[(&str, &str)]) -> Vec<String> {
-        let mut watch = TestWatch::default();
+        let mut scanner = WeakenedTests::default();
         for (path, line) in lines {
-            watch.see_line(&PatchLine {
+            scanner.scan_line(&PatchLine {
                 path,
                 added: line.starts_with('+'),
                 text: &line.as_bytes()[1..],
@@ -192,7 +211,7 @@ mod tests {
             added: 1,
             removed: 1,
         };
-        watch
+        scanner
             .finish(&paths.into_iter().map(modified).collect::<Vec<_>>())
             .into_iter()
             .map(|(path, what)| format!("{path}: {what}"))

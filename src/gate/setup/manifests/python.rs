@@ -1,4 +1,4 @@
-//! `pyproject.toml`, `uv.lock` and requirements files.
+//! Reduces `pyproject.toml`, `uv.lock` and requirements files.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -6,8 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use toml::{Table, Value};
 
-use super::{Reduced, lookup, mask_versions, select, set};
+use super::reduced::Reduced;
+use super::toml_edits::{lookup, mask_versions, select, set};
 
+/// The keys that affect which dependencies are installed.
 const KEYS: &str = "project.name project.requires-python project.dependencies \
     project.optional-dependencies dependency-groups tool.uv tool.poetry.name tool.poetry.dependencies \
     tool.poetry.dev-dependencies tool.poetry.group tool.poetry.source tool.poetry.extras \
@@ -18,11 +20,13 @@ const INSTALLED: &str = "project.dependencies project.optional-dependencies.test
 /// pip cannot install a project's dependencies without the project, so they are listed in this file.
 const REQUIREMENTS: &str = "ralphbox-requirements.txt";
 
+/// The normalised name of the project in a `pyproject.toml`.
 pub fn project_name(text: &str) -> Option<String> {
     Some(package_name(lookup(&text.parse().ok()?, "project.name")?.as_str()?))
 }
 
-/// `local` has the names of the repository's own projects.
+/// Reduces `pyproject.toml`, and lists its dependencies in a requirements file. `local` has the names
+/// of the repository's own projects.
 pub fn manifest(text: &str, local: &HashSet<String>) -> Option<Reduced> {
     let mut table = select(&text.parse().ok()?, KEYS);
     if table.contains_key("project") {
@@ -42,12 +46,13 @@ pub fn manifest(text: &str, local: &HashSet<String>) -> Option<Reduced> {
     Some(Reduced { generated, ..table.to_string().into() })
 }
 
+/// Reduces `uv.lock`: local packages lose their versions.
 pub fn uv_lockfile(text: &str) -> Option<Reduced> {
     let sources = ["source.editable", "source.virtual", "source.directory"];
     mask_versions(text, |package| sources.iter().any(|key| lookup(package, key).is_some()))
 }
 
-/// It loses its comments, and the lines that install from a path.
+/// Reduces a requirements file: drops its comments, and the lines that install local projects.
 pub fn requirements(text: &str, local: &HashSet<String>) -> Reduced {
     static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(^|\s)#.*").expect("valid"));
     static OPTION: LazyLock<Regex> = LazyLock::new(|| {

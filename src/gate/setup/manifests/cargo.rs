@@ -1,9 +1,11 @@
-//! `Cargo.toml` and `Cargo.lock`.
+//! Reduces `Cargo.toml` and `Cargo.lock`.
 
 use toml::{Table, Value};
 
-use super::{Reduced, lookup, mask_versions, select, set};
+use super::reduced::Reduced;
+use super::toml_edits::{lookup, mask_versions, select, set};
 
+/// The keys that affect which dependencies are built, and how.
 const KEYS: &str = "cargo-features package.name package.edition package.rust-version package.resolver \
     package.workspace lib.proc-macro features dependencies dev-dependencies build-dependencies target \
     patch replace profile workspace.members workspace.default-members workspace.exclude \
@@ -11,10 +13,11 @@ const KEYS: &str = "cargo-features package.name package.edition package.rust-ver
 /// Stands in for a package's sources. It is gone after the step, so cargo never reuses its build.
 const PLACEHOLDER: &str = "ralphbox-placeholder.rs";
 
-/// The package becomes an empty library with the same dependencies.
+/// Reduces `Cargo.toml`: the package becomes an empty library with the same dependencies.
 pub fn manifest(text: &str) -> Option<Reduced> {
     let original: Table = text.parse().ok()?;
-    let (mut table, mut generated) = (select(&original, KEYS), Vec::new());
+    let mut table = select(&original, KEYS);
+    let mut generated = Vec::new();
     if original.contains_key("workspace") {
         table.entry("workspace").or_insert_with(|| Table::new().into());
     }
@@ -30,7 +33,8 @@ pub fn manifest(text: &str) -> Option<Reduced> {
     Some(Reduced { generated, ..table.to_string().into() })
 }
 
-/// Every local package now has the version 0.0.0, which no requirement would allow.
+/// Removes the version requirement from path dependencies. Every local package now has the version
+/// 0.0.0, which no requirement would allow.
 fn drop_local_versions(value: &mut Value) {
     let Value::Table(table) = value else { return };
     if table.get("path").is_some_and(Value::is_str) {
@@ -39,6 +43,7 @@ fn drop_local_versions(value: &mut Value) {
     table.iter_mut().for_each(|(_, value)| drop_local_versions(value));
 }
 
+/// Reduces `Cargo.lock`: local packages lose their versions.
 pub fn lockfile(text: &str) -> Option<Reduced> {
     mask_versions(text, |package| !package.contains_key("source"))
 }

@@ -1,0 +1,38 @@
+//! What the guards found in one candidate.
+
+use crate::journal::event::{Flag, Guard, Refusal};
+use crate::workspace::{Change, FileStat};
+
+/// The most refusals, and the most warnings, from each guard. Changes to protected paths are all
+/// undone, however many are listed.
+const MAX_FINDINGS: usize = 20;
+
+/// The guards' findings on one candidate.
+#[derive(Default)]
+pub struct Review {
+    /// The files that it changes.
+    pub files: Vec<FileStat>,
+    /// Findings that reject it.
+    pub refusals: Vec<Refusal>,
+    /// Findings that are only shown to the user.
+    pub flags: Vec<Flag>,
+    /// Changes to protected paths, which are to be undone in the agent's workspace.
+    pub put_back: Vec<Change>,
+}
+
+impl Review {
+    pub(super) fn refuse(&mut self, guard: Guard, path: &str, reason: String) {
+        let refusal = Refusal { guard, path: path.to_owned(), reason };
+        if self.refusals.iter().filter(|other| other.guard == guard).count() < MAX_FINDINGS
+            && !self.refusals.contains(&refusal)
+        {
+            self.refusals.push(refusal);
+        }
+    }
+
+    pub(super) fn warn(&mut self, guard: Guard, path: &str, text: String) {
+        if self.flags.iter().filter(|other| other.guard == guard).count() < MAX_FINDINGS {
+            self.flags.push(Flag { guard, path: path.to_owned(), text });
+        }
+    }
+}
