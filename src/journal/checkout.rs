@@ -1,5 +1,5 @@
-//! Recognises a checkout after a move, and tells it from another that has taken its path.
-//! Nothing is written to it for that. It is part of the stored format.
+//! Identifies a checkout without writing to it, so that it is recognised after a move and is not
+//! confused with another that has taken its path. Part of the stored format.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,18 +7,19 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-/// Metadata of its git folder, or of the folder itself if it has none.
+/// Identifies a checkout by the metadata of its git folder, or of the folder itself if it has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckoutId {
     inode: u64,
-    /// Not every file system keeps it.
+    /// When the folder was created. Not every file system records that.
     created: Option<SystemTime>,
-    /// When git wrote a file that it never writes again. Unlike the rest, this outlasts a move to
-    /// another disk.
+    /// When git wrote a file that it never writes again. Unlike the other fields, this survives a
+    /// move to another disk.
     initialised: Option<SystemTime>,
 }
 
 impl CheckoutId {
+    /// Reads the id of the checkout at `top`.
     pub fn of(top: &Path) -> Option<Self> {
         let dot_git = top.join(".git");
         let folder = match std::fs::read_to_string(&dot_git) {
@@ -36,7 +37,8 @@ impl CheckoutId {
         Some(Self { inode: data.ino(), created: data.created().ok(), initialised: None })
     }
 
-    /// Where the checkout is, if it is at its `known` path or at one of the `others`.
+    /// Looks for the checkout at its `known` path and at the `others`. An exact match comes before
+    /// a copy.
     pub fn find<'a>(
         &self,
         known: &'a Path,
@@ -49,34 +51,37 @@ impl CheckoutId {
             }
             places.push(place);
         }
-        places.into_iter().find(|place| self.is_like(place, known)).map(|place| place.path)
+        places.into_iter().find(|place| self.is_similar_to(place, known)).map(|place| place.path)
     }
 
-    /// Whether `find` would choose this place. That seldom takes a look at the disk.
+    /// Whether `find` would choose this place. It seldom needs to read the disk.
     pub fn is_at(&self, place: &Place, known: &Path) -> bool {
-        self.is_same_as(place)
-            || self.is_like(place, known) && (place.path == known || self.find(known, []).is_none())
+        if self.is_same_as(place) {
+            return true;
+        }
+        self.is_similar_to(place, known) && (place.path == known || self.find(known, []).is_none())
     }
 
     fn is_same_as(&self, place: &Place) -> bool {
-        let is_same = |other: &Self| (self.inode, self.created) == (other.inode, other.created);
+        let is_same = |other: &Self| self.inode == other.inode && self.created == other.created;
         self.created.is_some() && place.ids.iter().any(is_same)
     }
 
-    /// Whether the place has a copy of it, or may have itself on a file system that tells less.
-    fn is_like(&self, place: &Place, known: &Path) -> bool {
+    /// Whether the place holds a copy of the checkout, or perhaps the checkout itself on a file
+    /// system that records less.
+    fn is_similar_to(&self, place: &Place, known: &Path) -> bool {
         place.ids.iter().any(|other| match self.initialised {
             Some(_) => self.initialised == other.initialised,
-            // A new folder anywhere may be given the number of a deleted one.
+            // A new folder anywhere may be given the inode number of a deleted one.
             None => place.path == known && self.inode == other.inode,
         })
     }
 }
 
-/// A folder, with what it has now.
+/// A folder with its current ids, read once so that it can be compared with many runs.
 pub struct Place {
     pub path: PathBuf,
-    /// As a repository, and as the plain folder that it may have been.
+    /// Its id as a repository, and as the plain folder that it may have been before.
     ids: Vec<CheckoutId>,
 }
 

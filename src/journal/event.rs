@@ -1,21 +1,22 @@
-//! The stored format. Add fields with defaults; any other change needs a new version and a migration.
+//! The events of a journal. They are the stored format: add fields with defaults; any other change
+//! needs a new version and a migration.
 
 use std::fmt;
-use std::ops::AddAssign;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::ending::{Ending, Outcome, Stop, Summary};
-pub use super::oid::Oid;
+pub use super::check::{CheckRun, Obstacle, all_passed};
+pub use super::command_end::End;
+pub use super::cost::{Charge, Tokens};
+pub use super::ids::Oid;
+pub use super::origin::{Author, LeftOut, Origin};
+pub use super::run_config::{AgentImage, Brief, Lineage, ServiceImage, Start, Task};
 pub use super::side_work::{SideItem, SideKind, SideWork};
-pub use super::start::{
-    AgentImage, Author, Brief, LeftOut, Lineage, Origin, ServiceImage, Start, Task,
-};
+pub use super::stop::{Ending, Outcome, Stop, Summary};
 pub use super::verdict::{
-    AgentEnd, CheckRun, Claim, Collection, Decision, DiffStat, End, Flag, Guard, Obstacle,
-    Progress, Refusal, Verdict, all_passed,
+    AgentEnd, Claim, Collection, Decision, DiffStat, Flag, Guard, Progress, Refusal, Verdict,
 };
 use crate::config::hosts::Endpoint;
 use crate::config::policy::{Access, Phase};
@@ -26,7 +27,7 @@ pub const FORMAT_VERSION: u32 = 2;
 /// One line of the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
-    /// RFC 3339, in UTC.
+    /// When it was written: RFC 3339, in UTC.
     pub at: String,
     /// The run's working time so far.
     pub active_ms: u64,
@@ -40,11 +41,13 @@ impl Record {
     }
 }
 
+/// Something that happened in a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    /// Always first.
+    /// The run began. Always the first record.
     Started(Box<Start>),
+    /// The run was resumed, with these settings from now on.
     Resumed {
         settings: Box<Settings>,
         policy: Box<Policy>,
@@ -53,8 +56,9 @@ pub enum Event {
     Moved {
         repository: PathBuf,
     },
-    /// Keeps the working time of a silent agent from being lost in a crash.
+    /// Written at intervals, so that a crash does not lose the working time of a silent agent.
     Tick,
+    /// A message for the user.
     Notice {
         text: String,
     },
@@ -66,13 +70,14 @@ pub enum Event {
     WorkspaceFilled {
         site: String,
     },
-    /// The checks on the starting tree.
+    /// The results of the checks on the starting tree.
     Baseline {
         checks: Vec<CheckRun>,
     },
-    /// The plan, stories or features, before the first iteration and after each that changed them.
+    /// How much of the plan, stories or features is done. Written before the first iteration, and
+    /// after each that changed it.
     Progressed(Progress),
-    /// An index into the workflow's steps.
+    /// A workflow's step began. `step` is its index.
     StepStarted {
         step: usize,
     },
@@ -82,34 +87,40 @@ pub enum Event {
     },
     /// A person is at the agent's terminal for this iteration.
     Attended,
+    /// Output of the agent.
     Activity {
         kind: ActivityKind,
         text: String,
     },
-    /// Written before the request leaves. The estimate stands if no reply is ever recorded.
+    /// A request is about to be sent to the model. The estimate counts as spent if no reply is ever
+    /// recorded.
     ModelRequested {
         request: u64,
         estimate: Charge,
     },
+    /// A request to the model has ended. `charge` replaces its estimate.
     ModelReplied {
         request: u64,
         status: Option<u16>,
         charge: Charge,
     },
-    /// The model door refused a tool or a request.
+    /// The model proxy refused a tool or a request.
     ModelRefused {
         what: String,
     },
+    /// The HTTP proxy allowed or refused a connection.
     Connection {
         phase: Phase,
         to: Endpoint,
         access: Access,
         refusal: Option<NetworkRefusal>,
     },
+    /// The run began to wait for the provider.
     Waiting {
         reason: String,
         wait_ms: u64,
     },
+    /// The wait for the provider is over.
     Waited {
         waited_ms: u64,
     },
@@ -117,8 +128,9 @@ pub enum Event {
     Collected(Collection),
     /// The provider cut the iteration short. It does not count, and its work stays.
     IterationVoided,
+    /// The guards and the checks have decided on the iteration, which ends it.
     Judged(Verdict),
-    /// The checks on a clean copy of a commit that had passed them on a warm one. If they fail, the
+    /// The results of a clean check on a commit that had passed a warm one. If it failed, the
     /// commit is withdrawn, and its changes go into the next that passes.
     Confirmed {
         iteration: u32,
@@ -127,19 +139,21 @@ pub enum Event {
     },
     /// The last iteration is to be judged again, since the checks or the setup have changed.
     Reopened,
-    /// What a person made of the last iteration.
+    /// A person decided on the last iteration.
     Reviewed(Decision),
-    /// The records before this one are another machine's. Their work stands, and their verdicts do not.
+    /// The records before this one were imported from another machine. Their work is kept, and
+    /// their verdicts are not.
     Imported,
-    /// The checks on the last passing commit, on a clean copy.
+    /// The results of a clean check on the last passing commit.
     Verified {
         checks: Vec<CheckRun>,
     },
     Landed(Landing),
+    /// This commit was applied to the user's checkout.
     Applied {
         commit: Oid,
     },
-    /// Last until a resume, but for `Applied` and `Moved`.
+    /// The run ended. Until it is resumed, only `Applied` and `Moved` can follow.
     Ended(Ending),
 }
 
@@ -154,6 +168,7 @@ impl Event {
     }
 }
 
+/// The kind of an agent's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ActivityKind {
@@ -164,40 +179,7 @@ pub enum ActivityKind {
     Stderr,
 }
 
-/// `input` includes the tokens read from and written to the provider's cache.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tokens {
-    pub input: u64,
-    pub output: u64,
-}
-
-impl Tokens {
-    pub fn total(self) -> u64 {
-        self.input.saturating_add(self.output)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Charge {
-    pub tokens: Tokens,
-    pub cost_usd: f64,
-}
-
-impl Charge {
-    pub fn reaches_limit(self, settings: &Settings) -> bool {
-        self.cost_usd >= settings.max_cost.0
-            || settings.max_tokens.is_some_and(|most| self.tokens.total() >= most.get())
-    }
-}
-
-impl AddAssign for Charge {
-    fn add_assign(&mut self, other: Self) {
-        self.tokens.input = self.tokens.input.saturating_add(other.tokens.input);
-        self.tokens.output = self.tokens.output.saturating_add(other.tokens.output);
-        self.cost_usd += other.cost_usd;
-    }
-}
-
+/// Why the HTTP proxy refused a connection or a request.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "detail", rename_all = "snake_case")]
 pub enum NetworkRefusal {
@@ -207,7 +189,7 @@ pub enum NetworkRefusal {
     Denied,
     ModelHost,
     PrivateAddress,
-    /// The request's method and path.
+    /// The host is read-only. Holds the request's method and path.
     NotReadOnly(String),
     /// TLS or HTTP named another host than CONNECT did.
     NameMismatch,
@@ -231,10 +213,11 @@ impl fmt::Display for NetworkRefusal {
     }
 }
 
+/// A commit that was put on a branch of the user's repository.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
     pub branch: String,
     pub commit: Oid,
-    /// False under `--no-check`.
+    /// Whether it was checked. False under `--no-check`.
     pub checked: bool,
 }

@@ -1,4 +1,4 @@
-//! A file of JSON lines that is only ever appended to, and whose last line a crash may have torn.
+//! Reads and writes an append-only file of JSON lines, whose last line a crash may have cut short.
 
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -6,11 +6,12 @@ use std::path::Path;
 
 use serde::Serialize;
 
+/// Reads the complete lines of a file that may still be growing.
 pub struct LineReader {
     file: BufReader<fs_err::File>,
-    /// The end of the last whole line.
+    /// The end of the last complete line that was read.
     offset: u64,
-    /// That line's number, from 1.
+    /// The number of the line that was read last, from 1.
     pub number: u64,
 }
 
@@ -19,7 +20,8 @@ impl LineReader {
         Ok(Self { file: BufReader::new(fs_err::File::open(path)?), offset: 0, number: 0 })
     }
 
-    /// `None` at the end. A line that is torn, or is still being written, is left unread.
+    /// Reads the next line, or returns `None` at the end. A line that is incomplete, or is still
+    /// being written, is left unread.
     pub fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         self.file.read_until(b'\n', &mut line)?;
@@ -37,19 +39,22 @@ impl LineReader {
         format!("{}:{}", self.file.get_ref().path().display(), self.number)
     }
 
-    /// Goes on after that line, and drops whatever follows it. `file` is the same one, writable.
+    /// Returns a writer that appends after the line that was read last, and truncates whatever
+    /// follows it. `file` is the same file, opened for writing.
     pub fn continue_in(&self, file: std::fs::File) -> io::Result<LineWriter> {
         file.set_len(self.offset)?;
         Ok(LineWriter { file, length: self.offset })
     }
 }
 
+/// Appends values to a file, one line of JSON each.
 pub struct LineWriter {
     file: std::fs::File,
     length: u64,
 }
 
 impl LineWriter {
+    /// A writer to an unnamed file, which is deleted when it is closed.
     pub fn temporary() -> io::Result<Self> {
         Ok(Self { file: tempfile::tempfile()?, length: 0 })
     }
@@ -57,9 +62,10 @@ impl LineWriter {
     /// Writes the whole line, or none of it.
     pub fn append(&mut self, value: &impl Serialize) -> io::Result<()> {
         let line = to_line(value)?;
-        self.file.write_all_at(&line, self.length).inspect_err(|_| {
+        if let Err(error) = self.file.write_all_at(&line, self.length) {
             let _ = self.file.set_len(self.length);
-        })?;
+            return Err(error);
+        }
         self.length += line.len() as u64;
         Ok(())
     }

@@ -1,33 +1,40 @@
 //! A run's append-only record of typed events, and the state that they add up to.
 
-mod checkout;
+pub mod check;
+pub mod checkout;
 mod clock;
-mod ending;
+pub mod command_end;
+pub mod cost;
 pub mod event;
 mod fold;
 mod folder;
+pub mod ids;
+mod iteration;
 mod lines;
-mod oid;
+pub mod origin;
 pub mod purpose;
 mod reader;
-mod side_work;
-mod start;
+pub mod run_config;
+pub mod side_work;
 mod state;
+pub mod stop;
 mod sync;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod tip;
-mod verdict;
+pub mod verdict;
 mod writer;
 
 pub use checkout::{CheckoutId, Place};
 pub use clock::Clock;
-pub use event::{Event, Oid, Record};
-pub use folder::{RunFolder, RunId, RunLock};
+pub use event::{Event, Record};
+pub use folder::{RunFolder, RunLock};
+pub use ids::{Oid, RunId};
+pub use iteration::{Iteration, Past};
 pub use lines::{LineReader, LineWriter};
 pub use reader::Reader;
-pub use state::{Iteration, Past, RunState};
+pub use state::RunState;
 pub use tip::Unconfirmed;
 pub use writer::{Journal, Observer};

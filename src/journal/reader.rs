@@ -7,13 +7,20 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use serde::Deserialize;
 
-use super::event::{Ending, Event, FORMAT_VERSION, Record, Summary, Task};
-use super::{CheckoutId, LineReader, Place, RunFolder, RunState};
+use super::checkout::{CheckoutId, Place};
+use super::event::{Event, FORMAT_VERSION, Record};
+use super::folder::RunFolder;
+use super::lines::LineReader;
+use super::run_config::Task;
+use super::state::RunState;
+use super::stop::{Ending, Stop, Summary};
 use crate::problem::Problem;
 
-/// Enough for the last line of a finished run.
+/// How much of a journal's end is searched for an ending. Enough for the last line of a finished
+/// run.
 const LAST_LINE_BYTES: u64 = 8 << 10;
 
+/// Reads a journal's records in order.
 pub struct Reader {
     pub(super) lines: LineReader,
 }
@@ -44,7 +51,8 @@ impl Reader {
         Ok(Self { lines: LineReader::open(&folder.journal())? })
     }
 
-    /// `None` at the end. A line that a crash tore, or that is still being written, is left unread.
+    /// Reads the next record, or returns `None` at the end. A line that a crash cut short, or that
+    /// is still being written, is left unread.
     pub fn next_record(&mut self) -> Result<Option<Record>> {
         let Some(line) = self.lines.next_line()? else { return Ok(None) };
         if self.lines.number == 1 {
@@ -58,6 +66,7 @@ impl Reader {
         })
     }
 
+    /// Reads the whole journal, and returns the state that it adds up to.
     pub fn fold(&mut self) -> Result<RunState> {
         let mut state = RunState::new(&self.next_record()?.context("the journal is empty")?)?;
         while let Some(record) = self.next_record()? {
@@ -66,6 +75,7 @@ impl Reader {
         Ok(state)
     }
 
+    /// Reads only the journal's first line, or its copy if that fails.
     pub fn heading(folder: &RunFolder) -> Result<Heading> {
         let first_line = |file: PathBuf| {
             let line = LineReader::open(&file)?.next_line()?.context("the journal is empty")?;
@@ -74,7 +84,7 @@ impl Reader {
         first_line(folder.journal()).or_else(|error| first_line(folder.start_copy()).or(Err(error)))
     }
 
-    /// Reads only the last line if the run has ended.
+    /// Reads a run's outcome and totals. If the run has ended, that takes only the last line.
     pub fn summary(folder: &RunFolder) -> Result<Summary> {
         match Self::ending(folder)? {
             Some(ending) => Ok(ending.summary),
@@ -82,22 +92,47 @@ impl Reader {
         }
     }
 
-    /// `None` if the journal's last lines show none.
+    /// Reads a run's ending from the last lines of its journal, if it is there.
     pub fn ending(folder: &RunFolder) -> Result<Option<Ending>> {
         let mut file = fs_err::File::open(folder.journal())?;
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_LINE_BYTES)))?;
         let mut tail = Vec::with_capacity(LAST_LINE_BYTES as usize);
         file.read_to_end(&mut tail)?;
-        let mut records = ByteSlice::lines(&tail[..]).rev().map(serde_json::from_slice);
-        let is_later = |event: &Event| matches!(event, Event::Applied { .. } | Event::Moved { .. });
-        Ok(
-            match records
-                .find(|record| !matches!(record, Ok(Record { event, .. }) if is_later(event)))
-            {
-                Some(Ok(Record { event: Event::Ended(ending), .. })) => Some(ending),
-                _ => None,
-            },
-        )
+        for line in ByteSlice::lines(&tail[..]).rev() {
+            let Ok(record) = serde_json::from_slice::<Record>(line) else { break };
+            match record.event {
+                Event::Ended(ending) => return Ok(Some(ending)),
+                // Only these can follow an ending.
+                Event::Applied { .. } | Event::Moved { .. } => {}
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl RunState {
+    /// Reads a run from outside its process. Returns its state, and why it stopped or what it is
+    /// doing.
+    pub fn read(folder: &RunFolder) -> Result<(Self, Stop)> {
+        // Asked first: a run that ends in between then shows its ending, not a crash.
+        let is_live = folder.is_live();
+        let state = Reader::open(folder)?.fold()?;
+        let stop = state.standing(is_live);
+        Ok((state, stop))
+    }
+}
+
+impl RunFolder {
+    /// The runs that started from one of these folders, newest first.
+    pub fn of_repository(tops: &[PathBuf]) -> Result<impl Iterator<Item = Self>> {
+        let tops: Vec<Place> = tops.iter().map(|top| Place::of(top)).collect();
+        Ok(Self::all()?.into_iter().filter(move |folder| folder.belongs_to_any(&tops)))
+    }
+
+    /// Whether the run started from one of these folders. False if its journal cannot be read.
+    pub fn belongs_to_any(&self, tops: &[Place]) -> bool {
+        Reader::heading(self).is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
     }
 }
 

@@ -1,38 +1,51 @@
-//! What a journal adds up to. The loop, `resume`, `status` and the summary all read this.
+//! The state of a run, as its journal adds up to it. The loop, `resume`, `status` and the summary
+//! all read this.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
-use super::event::{
-    AgentEnd, Charge, CheckRun, Collection, Decision, Event, Flag, Landing, NetworkRefusal, Oid,
-    Outcome, Progress, Record, SideWork, Start, Stop, Summary, Verdict,
-};
-use super::fold::Undo;
-use super::purpose::{Check, Criteria, Step};
-use super::tip::Unconfirmed;
-use super::{Reader, RunFolder};
+use super::check::{Check, CheckRun, Criteria};
+use super::cost::Charge;
+use super::event::{Event, Landing, NetworkRefusal, Record};
+use super::ids::Oid;
+use super::iteration::{Iteration, Past};
+use super::purpose::Step;
+use super::run_config::Start;
+use super::side_work::SideWork;
+use super::stop::{Outcome, Stop, Summary};
+use super::tip::{Unconfirmed, Undo};
+use super::verdict::{Collection, Flag, Progress, Verdict};
 use crate::config::hosts::Endpoint;
 use crate::config::units::Span;
 
-/// For a check whose usual time is not known yet.
+/// The time limit of a check whose usual duration is not known yet.
 const FIRST_CHECK_TIME: Duration = Duration::from_secs(60 * 60);
 
+/// Everything that is known about a run. `fold.rs` updates it with each record.
 #[derive(Clone, Debug)]
 pub struct RunState {
-    /// With the settings and policy of the latest resume.
+    /// The journal's first record, with the settings and policy of the latest resume.
     pub start: Start,
+    /// The working time so far.
     pub active: Duration,
+    /// The time spent waiting for the provider.
     pub waited: Duration,
     /// Why the run is waiting, if it is, and until when.
     pub waiting: Option<(String, SystemTime)>,
+    /// The charges that are final: those of answered requests, and the estimates for requests that
+    /// a resume or an import found unanswered.
     pub settled: Charge,
+    /// The estimate for each request that has no reply yet, by its number.
     pub unanswered: BTreeMap<u64, Charge>,
+    /// The highest number that a request has had.
     pub requests: u64,
     /// Whether the provider has ever answered.
     pub provider_reached: bool,
+    /// The name of the volumes that hold the agent's latest work.
     pub workspace_site: Option<String>,
+    /// The results of the checks on the starting tree.
     pub baseline: Option<Vec<CheckRun>>,
     pub progress: Option<Progress>,
     /// The index of the workflow's step, and where in `history` it began.
@@ -43,8 +56,9 @@ pub struct RunState {
     pub turns: u32,
     /// The judged iterations.
     pub history: Vec<Past>,
-    /// Where the streaks of failures and stalls may begin in `history`.
+    /// The index in `history` before which failures and stalls no longer count.
     pub streaks_from: usize,
+    /// The agent's last few final messages, to detect repetition.
     pub recent_messages: VecDeque<String>,
     /// The iteration in progress.
     pub current: Option<Iteration>,
@@ -52,12 +66,13 @@ pub struct RunState {
     pub last: Option<Iteration>,
     /// The latest snapshot of the agent's workspace.
     pub work: Oid,
-    /// What its repository had then, besides.
+    /// The branches, tags, stashes and worktrees of the agent's repository at that snapshot.
     pub side_work: SideWork,
     /// The snapshot that the current or next iteration starts from.
     pub iteration_base: Oid,
     /// The last passing commit, or the starting one.
     pub tip: Oid,
+    /// How many commits lead from the starting one to `tip`.
     pub commits: u32,
     /// The side work as it was when the files of `tip` last passed.
     pub tip_side_work: SideWork,
@@ -71,43 +86,34 @@ pub struct RunState {
     pub is_verdict_outdated: bool,
     /// Whether the agent's volumes are from another setup than the run now has.
     pub is_workspace_outdated: bool,
-    /// For each check that has been able to run.
+    /// The durations of each check that has been able to run, by its title.
     pub check_times: BTreeMap<String, CheckTime>,
     /// Iterations in a row in which setup failed just as it did on the starting tree.
     pub unchanged_setup_failures: u32,
+    /// The guards' warnings about the commits up to `tip`.
     pub flags: BTreeSet<Flag>,
     /// Items that were open in the plan, and are no longer in it.
     pub vanished: Vec<String>,
     /// Checks that passed only on a retry.
     pub flaky: BTreeSet<String>,
+    /// How often a change to each protected path was refused.
     pub protected_refusals: BTreeMap<String, u32>,
     pub refused_hosts: BTreeSet<(Endpoint, NetworkRefusal)>,
     /// Whether the latest refused connection added to `refused_hosts`.
     pub is_first_refusal: bool,
+    /// The tools and requests that the model proxy refused.
     pub refused_at_model_door: BTreeSet<String>,
     pub warnings: Vec<String>,
     pub landed: Option<Landing>,
+    /// The commit that was last applied to the user's checkout.
     pub applied: Option<Oid>,
     pub ended: Option<Stop>,
-    /// What discarding the last iteration goes back to.
+    /// What to restore if the last iteration is discarded or judged again.
     pub(super) before_last: Option<Undo>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Iteration {
-    pub number: u32,
-    pub started: Option<SystemTime>,
-    pub agent: Option<AgentEnd>,
-    pub collection: Option<Collection>,
-    pub verdict: Option<Verdict>,
-    pub is_attended: bool,
-    /// Whether it was judged before, under other checks or another setup.
-    pub is_reopened: bool,
-    pub decision: Option<Decision>,
-    pub refused_hosts: BTreeSet<(Endpoint, NetworkRefusal)>,
-}
-
-/// What a check has taken, up to its first pass. A failure may have ended it early.
+/// How long a check has taken, up to its first pass. A failure may have ended it early, so only a
+/// pass or a timeout makes the duration known.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CheckTime {
     pub(super) longest: Duration,
@@ -115,19 +121,8 @@ pub struct CheckTime {
     pub(super) is_known: bool,
 }
 
-/// What is kept of each judged iteration.
-#[derive(Clone, Debug)]
-pub struct Past {
-    pub before: Oid,
-    pub after: Oid,
-    pub tree: Oid,
-    pub agent_failed: bool,
-    pub agent_finished: bool,
-    /// How like a recent final message this one was, in percent.
-    pub likeness: u8,
-}
-
 impl RunState {
+    /// The state after a journal's first record.
     pub fn new(first: &Record) -> Result<Self> {
         let Event::Started(start) = &first.event else {
             bail!("the journal does not begin with a start")
@@ -180,15 +175,7 @@ impl RunState {
         })
     }
 
-    /// A run as another process sees it, with why it stopped or what it is doing.
-    pub fn read(folder: &RunFolder) -> Result<(Self, Stop)> {
-        // Asked first: a run that ends in between then shows its ending, not a crash.
-        let live = folder.is_live();
-        let state = Reader::open(folder)?.fold()?;
-        let stop = state.standing(live);
-        Ok((state, stop))
-    }
-
+    /// Why the run stopped, or what it is doing. `is_live` says whether a process holds its lock.
     pub fn standing(&self, is_live: bool) -> Stop {
         match (&self.ended, is_live) {
             (Some(stop), _) => stop.clone(),
@@ -208,11 +195,12 @@ impl RunState {
         self.last.as_ref()?.collection.as_ref()
     }
 
-    /// The agent's work that its files, as they were last judged, would not bring along.
+    /// Describes the agent's work that is missing from the last judged snapshot: side work and
+    /// ignored source files.
     pub fn left_out_work(&self) -> Vec<String> {
         let mut items: Vec<String> = self.side_work.unmerged().map(ToString::to_string).collect();
         if let Some(work) = self.last_collection() {
-            // Those that it added to git are among the flags.
+            // Those that it added to git are among the guards' warnings already.
             let ignored = work.ignored_sources.iter().filter(|path| !work.unseen.contains(path));
             items.extend(ignored.map(|path| format!("the ignored {path}")));
         }
@@ -226,9 +214,8 @@ impl RunState {
 
     /// Whether the last iteration can still be discarded, and nobody has decided on it.
     pub fn is_open_to_review(&self) -> bool {
-        let is_in_step = self.step.is_none_or(|(_, began)| began < self.history.len());
         self.current.is_none()
-            && is_in_step
+            && !self.has_step_just_begun()
             && self.before_last.is_some()
             && self.last.as_ref().is_some_and(|last| last.decision.is_none())
     }
@@ -244,9 +231,14 @@ impl RunState {
             && self.current.is_none()
             && self.work == self.iteration_base
             && self.before_last.is_some()
-            && self.step.is_none_or(|(_, began)| began < self.history.len())
+            && !self.has_step_just_begun()
             && self.last.as_ref().is_some_and(is_accepted)
             && self.last_verdict().is_some_and(|verdict| verdict.refusals.is_empty())
+    }
+
+    /// Whether a workflow's step has begun since the last judged iteration.
+    fn has_step_just_begun(&self) -> bool {
+        self.step.is_some_and(|(_, began)| began >= self.history.len())
     }
 
     /// Whether every commit up to `tip` has passed on a clean copy, and `tip` under today's checks.
@@ -254,19 +246,24 @@ impl RunState {
         self.tip_verified.is_some() && self.unconfirmed.is_empty()
     }
 
-    /// A check's time limit. Unless that is set, a slow check is not taken for a hung one.
+    /// A check's time limit. Without `--check-timeout` it grows with the check's duration, so that
+    /// a slow check is not taken for a hung one.
     pub fn time_for_check(&self, title: &str) -> Duration {
         let settings = &self.start.settings;
+        if let Some(limit) = settings.check_timeout {
+            return limit.0;
+        }
         let time = self.check_times.get(title).copied().unwrap_or_default();
         let least = if time.is_known { settings.least_check_time() } else { FIRST_CHECK_TIME };
-        settings.check_timeout.map_or(least.max(time.longest * 3), |limit| limit.0)
+        least.max(time.longest * 3)
     }
 
+    /// The index of the workflow's current step, or 0 outside a workflow.
     pub fn step_index(&self) -> usize {
         self.step.map_or(0, |(index, _)| index)
     }
 
-    /// `None` outside a workflow.
+    /// The workflow's current step, or `None` outside a workflow.
     pub fn current_step(&self) -> Option<&Step> {
         self.start.purpose.steps().get(self.step_index())
     }
@@ -275,7 +272,7 @@ impl RunState {
         self.step_index() >= self.start.purpose.last_step()
     }
 
-    /// The step's success criteria that the last iteration failed, with how.
+    /// The step's success criteria that the last iteration failed, and the failed result.
     pub fn failed_criteria(&self) -> Option<(&Criteria, &CheckRun)> {
         let runs = &self.last_verdict()?.checks;
         self.current_step()?.checks.iter().find_map(|check| {
@@ -286,14 +283,17 @@ impl RunState {
         })
     }
 
+    /// The number of iterations, including the one in progress.
     pub fn iterations(&self) -> u32 {
         self.history.len() as u32 + u32::from(self.current.is_some())
     }
 
-    /// Requests that were never answered count at their estimate.
+    /// The total spend. Requests that have no reply count at their estimate.
     pub fn spent(&self) -> Charge {
         let mut total = self.settled;
-        self.unanswered.values().for_each(|estimate| total += *estimate);
+        for estimate in self.unanswered.values() {
+            total += *estimate;
+        }
         total
     }
 
@@ -310,10 +310,11 @@ impl RunState {
             || self.landed.as_ref().is_some_and(|landing| landing.commit == self.tip);
         let work_is_tip = self.work == self.start.origin.commit || self.has_work_passed();
         let has_more = self.current.is_some() || self.side_work.unmerged().next().is_some();
-        // A replay's work is its original's.
+        // The original of a replay still has the work.
         !self.start.is_replay() && (!tip_is_safe || !work_is_tip || has_more)
     }
 
+    /// Describes what the run is doing, for a status line.
     pub fn activity(&self) -> String {
         let step = self.current_step().map(|step| format!("{}, ", step.name)).unwrap_or_default();
         match (&self.waiting, &self.current) {
@@ -331,11 +332,13 @@ impl RunState {
         }
     }
 
-    /// A queue moves a run's commits to its task's branch, and removes the run's own.
+    /// The landing, unless it is temporary: a queue moves a run's commits to its task's branch, and
+    /// removes the run's own.
     pub fn lasting_landing(&self) -> Option<&Landing> {
-        self.landed.as_ref().filter(|_| self.start.queue_task.is_none())
+        if self.start.queue_task.is_some() { None } else { self.landed.as_ref() }
     }
 
+    /// The run's totals, with the outcome of `stop`.
     pub fn summary(&self, stop: &Stop) -> Summary {
         let spent = self.spent();
         let has_passed = stop.outcome == Outcome::Complete

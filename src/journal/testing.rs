@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::event::{
-    AgentEnd, CheckRun, Claim, Collection, DiffStat, End, Ending, Guard, Refusal, SideItem,
-    SideKind, SideWork, Stop, Verdict,
-};
-use super::{Event, Oid, Record, RunState};
+use super::check::CheckRun;
+use super::command_end::End;
+use super::event::{Event, Record};
+use super::ids::Oid;
+use super::side_work::{SideItem, SideKind, SideWork};
+use super::state::RunState;
+use super::stop::{Ending, Stop};
+use super::verdict::{AgentEnd, Claim, Collection, DiffStat, Guard, Refusal, Verdict};
 use crate::config::{Policy, Settings};
 
 /// The run's one check, unless its settings name others.
@@ -23,6 +26,7 @@ pub fn check(code: i32) -> CheckRun {
     CheckRun { excerpt: excerpt.into(), ..CheckRun::new(CHECK, End::Exit(code)) }
 }
 
+/// A run's state, with methods that apply events to it.
 pub struct TestRun {
     pub state: RunState,
     pub active_ms: u64,
@@ -33,7 +37,7 @@ impl TestRun {
         Self::with(json!({}))
     }
 
-    /// Takes settings as `ralphbox.toml` names them.
+    /// Starts a run with these settings, named as in `ralphbox.toml`.
     pub fn with(settings: Value) -> Self {
         Self::starting_at(&id('0'), settings)
     }
@@ -76,7 +80,7 @@ impl TestRun {
         self.record(Event::Ended(Ending { stop, summary }))
     }
 
-    /// Takes the settings that change.
+    /// Resumes the run with these settings changed.
     pub fn resume(&mut self, changes: Value) -> &mut Self {
         let mut settings = serde_json::to_value(&self.state.start.settings).unwrap();
         settings.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -135,7 +139,7 @@ impl Turn {
         turn
     }
 
-    /// Its check ran on warm volumes.
+    /// Makes its check a warm one, not a clean one.
     pub fn warm(mut self) -> Self {
         self.verdict.clean = false;
         self
@@ -150,13 +154,14 @@ impl Turn {
         self.claiming(Claim::Done)
     }
 
-    /// The agent exited with an error.
+    /// Makes the agent exit with an error.
     pub fn crashed(mut self) -> Self {
         self.agent.end = End::Exit(1);
         self.agent.errors = "out of luck\n".into();
         self
     }
 
+    /// Adds a branch whose work is not in the workspace's files.
     pub fn leaving_branch(mut self, name: &str, tree: Oid) -> Self {
         let side = &mut self.collection.side_work;
         side.bundle = Some(tree.clone());
@@ -171,6 +176,7 @@ impl Turn {
         self
     }
 
+    /// Adds a source file that git ignores.
     pub fn leaving_ignored(mut self, path: &str) -> Self {
         self.collection.ignored_sources.push(path.into());
         self

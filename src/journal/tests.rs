@@ -2,11 +2,13 @@
 
 use serde_json::json;
 
-use super::Event;
-use super::event::{
-    Charge, CheckRun, Collection, Decision, End, Landing, Obstacle, Outcome, Stop, Tokens,
-};
+use super::check::{CheckRun, Obstacle};
+use super::command_end::End;
+use super::cost::{Charge, Tokens};
+use super::event::{Event, Landing};
+use super::stop::{Outcome, Stop};
 use super::testing::{CHECK, TestRun, Turn, check, id};
+use super::verdict::{Collection, Decision};
 
 fn confirmed(digit: char, code: i32) -> Event {
     Event::Confirmed { iteration: 0, commit: id(digit), checks: vec![check(code)] }
@@ -94,7 +96,7 @@ fn work_is_unlanded_until_all_of_it_is_on_a_branch() {
 }
 
 #[test]
-fn left_out_work_is_news_by_its_content_and_not_by_its_name() {
+fn left_out_work_is_new_by_its_content_and_not_by_its_name() {
     let work = |branch: &str, tree: char| -> Collection {
         Turn::passing(id('1')).leaving_branch(branch, id(tree)).collection
     };

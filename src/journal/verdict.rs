@@ -1,60 +1,16 @@
-//! What becomes of an iteration. It is part of the stored format.
+//! The results of an iteration: how the agent ended, what it changed, and the verdict on that. Part
+//! of the stored format.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Oid;
+use super::check::CheckRun;
+use super::command_end::End;
+use super::ids::Oid;
 use super::side_work::SideWork;
-use crate::config::Settings;
-use crate::config::policy::Phase;
 
-/// How a command ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum End {
-    Exit(i32),
-    Timeout,
-    Memory,
-    Processes,
-    Disk,
-    Output,
-    /// Its container died.
-    Lost,
-    /// ralphbox stopped it, for no fault of its own.
-    Stopped,
-}
-
-impl End {
-    pub fn is_success(self) -> bool {
-        self == Self::Exit(0)
-    }
-
-    pub fn is_failure(self) -> bool {
-        !self.is_success() && self != Self::Stopped
-    }
-
-    /// Completes "the agent …" or "the check …", and names the limit's flag.
-    pub fn describe(self, phase: Phase, settings: &Settings) -> String {
-        match self {
-            Self::Exit(code) => format!("exited with code {code}"),
-            Self::Timeout if phase == Phase::Agent => {
-                format!("ran out of time (--iteration-timeout {})", settings.iteration_timeout)
-            }
-            Self::Timeout => match settings.check_timeout {
-                Some(limit) => format!("ran out of time (--check-timeout {limit})"),
-                None => "ran out of time (--check-timeout gives it more)".into(),
-            },
-            Self::Memory => format!("hit the memory limit (--memory {})", settings.memory),
-            Self::Processes => format!("hit the process limit (--pids {})", settings.pids),
-            Self::Disk => format!("hit the disk limit (--disk {})", settings.disk),
-            Self::Output => format!("hit the output limit (--max-output {})", settings.max_output),
-            Self::Lost => "lost its container".into(),
-            Self::Stopped => "was stopped".into(),
-        }
-    }
-}
-
+/// How the agent's process ended, and its last output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AgentEnd {
     pub end: End,
@@ -65,6 +21,7 @@ pub struct AgentEnd {
     pub errors: String,
 }
 
+/// The work that was collected from the agent workspace after a turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Collection {
     /// A commit of the workspace, on top of the previous one.
@@ -88,7 +45,7 @@ impl Collection {
         self.unseen.iter().chain(others)
     }
 
-    /// Whether it leaves any work out of the result that `earlier` did not.
+    /// Whether any work is missing from its snapshot that was not already missing from `earlier`.
     pub fn leaves_out_more_than(&self, earlier: Option<&Self>) -> bool {
         let is_new_file = |path: &String| {
             earlier.is_none_or(|earlier| earlier.ignored_files().all(|known| known != path))
@@ -103,6 +60,7 @@ impl Collection {
     }
 }
 
+/// The size of a diff, in files and lines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DiffStat {
     pub files: u64,
@@ -110,6 +68,7 @@ pub struct DiffStat {
     pub removed: u64,
 }
 
+/// A change to a file that a guard refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub guard: Guard,
@@ -117,6 +76,7 @@ pub struct Refusal {
     pub reason: String,
 }
 
+/// The rule behind a refusal or a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Guard {
@@ -128,13 +88,13 @@ pub enum Guard {
     Submodule,
     /// `ELN.md` may only grow.
     Notebook,
-    /// The rest of what BDD asks for.
+    /// The other rules of BDD.
     Method,
     /// A file could not go through git's filter.
     Filter,
 }
 
-/// Something in passing work that a person should look at.
+/// A guard's warning: something in passing work that a person should look at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Flag {
     pub guard: Guard,
@@ -142,80 +102,10 @@ pub struct Flag {
     pub text: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CheckRun {
-    pub command: String,
-    pub end: End,
-    pub duration_ms: u64,
-    /// More than one, with success, means that it is flaky.
-    pub attempts: u32,
-    /// The useful parts of a failure's output.
-    pub excerpt: String,
-    /// The file in the run's `logs` folder with all of its output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub log: Option<String>,
-    /// Why it could not do its job, if that is how it failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub obstacle: Option<Obstacle>,
-    /// Whether its test runner found nothing, in a project that has no tests.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub found_no_tests: bool,
-}
-
-impl CheckRun {
-    pub fn new(command: &str, end: End) -> Self {
-        Self {
-            command: command.to_owned(),
-            end,
-            duration_ms: 0,
-            attempts: 1,
-            excerpt: String::new(),
-            log: None,
-            obstacle: None,
-            found_no_tests: false,
-        }
-    }
-}
-
-/// What keeps a check from judging the code.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Obstacle {
-    /// With its name, if the output gave it.
-    MissingProgram(Option<String>),
-    /// One for `python -m`, which may be the project's own.
-    MissingModule(String),
-    MissingTarget(String),
-    Syntax,
-    /// The runner found no tests, although this file has some.
-    MissedTests(String),
-}
-
-/// Completes "the check …".
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::MissingProgram(Some(name)) => write!(f, "needs `{name}`, which is not installed"),
-            Self::MissingProgram(None) => f.write_str("needs a program that is not installed"),
-            Self::MissingModule(name) => {
-                write!(f, "needs the module `{name}`, which does not exist")
-            }
-            Self::MissingTarget(name) => {
-                write!(f, "names a target `{name}` that make does not have")
-            }
-            Self::Syntax => f.write_str("is not valid shell"),
-            Self::MissedTests(file) => write!(f, "ran no tests, although {file} has some"),
-        }
-    }
-}
-
-pub fn all_passed(checks: &[CheckRun]) -> bool {
-    checks.iter().all(|check| check.end.is_success())
-}
-
+/// What the guards and the checks made of one iteration.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
-    /// Against the last passing commit.
+    /// The size of the changes since the last passing commit.
     pub stat: DiffStat,
     pub refusals: Vec<Refusal>,
     pub flags: Vec<Flag>,
@@ -225,31 +115,33 @@ pub struct Verdict {
     /// The commit that holds this tree, if it passed.
     pub passed: Option<Oid>,
     pub claim: Claim,
-    /// How like one of the last five final messages this one is, in percent.
+    /// The similarity of the final message to the closest of the last five, in percent.
     pub likeness: u8,
     /// The workspace after refused paths were put back.
     pub restored: Option<Oid>,
     /// Items of the plan that were open and are gone, in this iteration or an earlier one.
     #[serde(default)]
     pub vanished: Vec<String>,
-    /// What the agent should hear about the plan.
+    /// Notes about the checklist, for the agent's next prompt.
     #[serde(default)]
     pub remarks: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Decision {
-    /// The files go back to how the iteration found them.
-    pub discard: bool,
-    /// For the next iteration.
-    pub note: Option<String>,
-}
-
 impl Verdict {
-    /// Work in the middle of a workflow's loop is neither checked nor failed.
+    /// Whether the work was not checked, because it is in the middle of a workflow's loop. It has
+    /// neither passed nor failed.
     pub fn is_pending(&self) -> bool {
         self.passed.is_none() && self.refusals.is_empty() && self.checks.is_empty()
     }
+}
+
+/// A person's decision on an iteration, under `--review`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// Whether to restore the files to their state before the iteration.
+    pub discard: bool,
+    /// A note for the agent's next prompt.
+    pub note: Option<String>,
 }
 
 /// How much of a plan, of the stories or of the features is done.
@@ -265,7 +157,7 @@ impl fmt::Display for Progress {
     }
 }
 
-/// What the agent's final message and files say of the task.
+/// Whether the agent says that the task is done, in its final message or its files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Claim {

@@ -1,19 +1,22 @@
-//! A journal's first record. It is part of the stored format.
+//! The configuration of a run, as its journal's first record has it. Part of the stored format.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::purpose::{Check, Purpose};
-use super::{CheckoutId, Oid, RunId};
-use crate::config::paths::PathPattern;
+use super::check::Check;
+use super::checkout::CheckoutId;
+use super::ids::RunId;
+use super::origin::Origin;
+use super::purpose::Purpose;
 use crate::config::toolchain::Toolchain;
 use crate::config::until::{NOTEBOOK_FILE, Until};
 use crate::config::{Policy, Settings};
 
+/// A journal's first record: the run's configuration, and the files that it starts from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
+    /// The version of the journal's format.
     pub version: u32,
     #[serde(flatten)]
     pub brief: Brief,
@@ -28,13 +31,13 @@ impl std::ops::Deref for Start {
     }
 }
 
-/// What a run is to do, and with what.
+/// The configuration of a run: its task, agents, settings and policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Brief {
     pub run: RunId,
     /// The top of the user's checkout.
     pub repository: PathBuf,
-    /// Runs without one know their checkout only by its path.
+    /// Identifies the checkout after a move. A run without it knows its checkout only by its path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkout: Option<CheckoutId>,
     /// The project in which the command was given, where `--workdir` named another folder.
@@ -44,9 +47,10 @@ pub struct Brief {
     pub folder: PathBuf,
     pub task: Task,
     pub branch: String,
-    /// The first one starts, and its image also runs the checks.
+    /// The agents, in order of fallback. The first one starts, and its image also runs the checks.
     pub agents: Vec<AgentImage>,
     pub services: Vec<ServiceImage>,
+    /// Whether the cost of the model's requests is counted.
     pub metered: bool,
     pub toolchain: Option<Toolchain>,
     pub settings: Settings,
@@ -69,14 +73,17 @@ impl Brief {
         !self.checks_at(self.purpose.last_step()).is_empty()
     }
 
-    /// A step's own checks, and then the whole run's.
+    /// The checks for this step: its own, and then the whole run's.
     pub fn checks_at(&self, step: usize) -> Vec<Check> {
-        let own = self.purpose.steps().get(step).map_or(&[][..], |step| &step.checks);
+        let own: &[Check] = match self.purpose.steps().get(step) {
+            Some(step) => &step.checks,
+            None => &[],
+        };
         let shared = Check::of_run(&self.settings);
         own.iter().filter(|check| !shared.contains(check)).chain(&shared).cloned().collect()
     }
 
-    /// A path in the run's folder, from the repository's top.
+    /// Turns a path relative to `folder` into one relative to the repository's top.
     pub fn path_of(&self, name: &str) -> String {
         crate::config::paths::resolve(&self.folder, name).unwrap_or_default()
     }
@@ -89,13 +96,12 @@ impl Brief {
     /// The checkout's new place, if it has moved and this process is inside it.
     pub fn moved_to(&self) -> Option<PathBuf> {
         let here = std::env::current_dir().ok()?;
-        self.checkout?
-            .find(&self.repository, here.ancestors())
-            .filter(|top| *top != self.repository)
+        let top = self.checkout?.find(&self.repository, here.ancestors())?;
+        if top == self.repository { None } else { Some(top) }
     }
 
-    /// Makes every path that led into the checkout lead into its new place.
-    pub(super) fn move_to(&mut self, top: &Path) {
+    /// Rewrites every path inside the checkout, after the checkout has moved to `top`.
+    pub(crate) fn move_to(&mut self, top: &Path) {
         let settings = &mut self.settings;
         let files = [
             &mut self.task.file,
@@ -118,7 +124,8 @@ impl Brief {
         self.settings.features().map(|_| self.path_of(NOTEBOOK_FILE))
     }
 
-    /// The paths of the files that the run's method has the agent keep.
+    /// The paths of the files in which the agent tracks its progress: the plan, the stories and the
+    /// notebook.
     pub fn method_files(&self) -> impl Iterator<Item = String> {
         let lists = self.settings.until.iter().filter_map(|until| match until {
             Until::Plan(file) | Until::Prd(file) => Some(self.path_of(file)),
@@ -127,8 +134,8 @@ impl Brief {
         lists.chain(self.notebook())
     }
 
-    /// Under format 1, a check's result was only the exit code of its last command, a run could end
-    /// with work left out, and git's filters were not applied.
+    /// Whether it replays a run of journal format 1. There, a check's result was only the exit code
+    /// of its last command, a run could end with work left out, and git's filters were not applied.
     pub fn replays_format_1(&self) -> bool {
         self.replays_format == Some(1)
     }
@@ -138,7 +145,7 @@ impl Brief {
     }
 }
 
-/// What a run has to do with the record of another.
+/// How a run relates to the exported record that it was started from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lineage {
@@ -146,6 +153,7 @@ pub enum Lineage {
     Continues(RunId),
 }
 
+/// The image of a service, with the command and the working folder to start it with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServiceImage {
     pub name: String,
@@ -154,74 +162,19 @@ pub struct ServiceImage {
     pub folder: String,
 }
 
+/// Identifies the task that a run works on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Task {
     pub title: String,
     pub digest: String,
-    /// Read again each iteration.
+    /// The prompt file, which is read again for each iteration.
     pub file: Option<PathBuf>,
 }
 
+/// An agent's name, and the image that it runs in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AgentImage {
     pub agent: String,
     pub image: String,
     pub image_id: String,
-}
-
-/// The files that a run starts from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Origin {
-    pub head: Option<Oid>,
-    /// The branch that was checked out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub branch: Option<String>,
-    /// `head`, or a commit of the uncommitted changes on top of it.
-    pub commit: Oid,
-    pub tree: Oid,
-    /// `commit` as a checkout has it, if submodules, LFS or line ends make that differ.
-    pub dressed: Option<Oid>,
-    pub submodules: Vec<String>,
-    pub author: Author,
-    pub untracked: Vec<String>,
-    pub left_out: Vec<LeftOut>,
-    /// The user's ignore rules from outside the tree.
-    pub excludes: Vec<String>,
-    /// What is protected besides the policy's paths, since it acts as they do.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub also_protected: Vec<PathPattern>,
-    /// The git filters that its attributes and the user's name. Earlier runs did not note them.
-    #[serde(default)]
-    pub filters: Option<BTreeSet<String>>,
-    /// The tree of `--check-files`.
-    pub check_files: Option<Oid>,
-    /// The files for setup, where those of `commit` are an earlier agent's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setup_from: Option<Oid>,
-}
-
-impl Origin {
-    /// What the run starts from, besides `commit` and its history.
-    pub fn other_objects(&self) -> impl Iterator<Item = &Oid> {
-        self.dressed.iter().chain(&self.check_files).chain(&self.setup_from)
-    }
-
-    /// Setup has a network and its result is cached, so no agent's code may run in it.
-    pub fn setup_commit(&self) -> &Oid {
-        self.setup_from.as_ref().unwrap_or(&self.commit)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Author {
-    pub name: String,
-    pub email: String,
-    /// As git writes it: `+0100`.
-    pub zone: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LeftOut {
-    pub path: String,
-    pub reason: String,
 }

@@ -1,12 +1,13 @@
-//! How a run ends. It is part of the stored format.
+//! How and why a run ends. Part of the stored format.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::Tokens;
-use super::{Oid, RunId};
+use super::cost::Tokens;
+use super::ids::{Oid, RunId};
 
+/// The status of a run. It decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -38,13 +39,13 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// Why a run ends.
+/// A run's outcome, with the reason and the advice that the user is shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub outcome: Outcome,
     pub reason: String,
     pub hint: Option<String>,
-    /// What `resume` needs in order to get further.
+    /// The flags that `resume` needs in order to get further.
     pub resume_flags: Option<String>,
 }
 
@@ -62,14 +63,15 @@ impl Stop {
     }
 }
 
-/// Repeats the totals, so that listing runs needs only each journal's first and last line.
+/// A run's last record. It repeats the totals, so that listing runs needs only each journal's first
+/// and last line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ending {
     pub stop: Stop,
     pub summary: Summary,
 }
 
-/// What `--json` prints.
+/// A run's outcome and totals, as `--json` prints them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// Absent if the run could not start.
