@@ -8,12 +8,12 @@ use etcetera::base_strategy::Xdg;
 
 use crate::problem::Problem;
 
-/// `$XDG_CONFIG_HOME/ralphbox`
+/// The folder of the user's settings: `$XDG_CONFIG_HOME/ralphbox`.
 pub fn config() -> Result<PathBuf> {
     Ok(xdg()?.config_dir().join("ralphbox"))
 }
 
-/// `$XDG_STATE_HOME/ralphbox`
+/// The folder of runs and other stored state: `$XDG_STATE_HOME/ralphbox`.
 pub fn state() -> Result<PathBuf> {
     Ok(xdg()?.state_dir().context("no state folder")?.join("ralphbox"))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-super::serde_as_text!(Endpoint, HostPattern, GitRepository);
+super::as_text::serde_as_text!(Endpoint, HostPattern, GitRepository);
 
 /// A name in lower-case ASCII without a final dot, or an address in its one canonical form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -25,7 +25,7 @@ impl FromStr for Host {
         if text.contains('%') {
             return Err(invalid());
         }
-        // This also reads `0x7f.1` and its kin as the addresses that a resolver would take them for.
+        // This also reads `0x7f.1` and the like as the addresses that a resolver would take them for.
         match url::Host::parse(text.strip_suffix('.').unwrap_or(text)).map_err(|_| invalid())? {
             url::Host::Ipv4(address) => Ok(Self::Address(address.into())),
             url::Host::Ipv6(address) => Ok(Self::Address(address.to_canonical())),
@@ -47,7 +47,7 @@ impl fmt::Display for Host {
     }
 }
 
-/// What a connection is aimed at.
+/// The host and port that a connection goes to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Endpoint {
     pub host: Host,
@@ -55,9 +55,15 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Parses `HOST` or `HOST:PORT`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
         let (host, port) = split_port(text);
-        Ok(Self { host: host.parse()?, port: port.map_or(Ok(default_port), parse_port)? })
+        let host = host.parse()?;
+        let port = match port {
+            Some(port) => parse_port(port)?,
+            None => default_port,
+        };
+        Ok(Self { host, port })
     }
 
     pub fn of_url(url: &url::Url) -> Option<Self> {
@@ -95,20 +101,20 @@ pub struct HostPattern {
 }
 
 impl HostPattern {
-    /// For rules that open something: no port means 80 and 443.
+    /// Whether it matches as a rule that allows connections. There, no port means 80 and 443.
     pub fn opens(&self, to: &Endpoint) -> bool {
         self.covers(to) && (self.port.is_some() || WEB_PORTS.contains(&to.port))
     }
 
-    /// For other rules: no port means every port.
+    /// Whether it matches as any other rule. There, no port means every port.
     pub fn covers(&self, to: &Endpoint) -> bool {
-        let host = match (&self.host, &to.host) {
+        let host_matches = match (&self.host, &to.host) {
             (Host::Name(suffix), Host::Name(name)) if self.subdomains => {
                 name.strip_suffix(suffix).is_some_and(|labels| labels.ends_with('.'))
             }
             (ours, theirs) => ours == theirs,
         };
-        host && self.port.is_none_or(|port| port == to.port)
+        host_matches && self.port.is_none_or(|port| port == to.port)
     }
 }
 
@@ -120,19 +126,26 @@ impl FromStr for HostPattern {
             return Err(format!("`{text}` is a URL or a path; give HOST or HOST:PORT"));
         }
         let (host, port) = split_port(text);
-        let below = host.strip_prefix("*.");
-        let host = below.unwrap_or(host).parse()?;
-        if below.is_some() && matches!(host, Host::Address(_)) {
+        let parent_domain = host.strip_prefix("*.");
+        let host = parent_domain.unwrap_or(host).parse()?;
+        if parent_domain.is_some() && matches!(host, Host::Address(_)) {
             return Err(format!("`{text}`: an address has no subdomains"));
         }
-        Ok(Self { host, subdomains: below.is_some(), port: port.map(parse_port).transpose()? })
+        Ok(Self {
+            host,
+            subdomains: parent_domain.is_some(),
+            port: port.map(parse_port).transpose()?,
+        })
     }
 }
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}{}", if self.subdomains { "*." } else { "" }, self.host)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 
@@ -144,7 +157,8 @@ pub struct GitRepository {
 }
 
 impl GitRepository {
-    /// Whether a request is one of the two that a fetch makes. A push makes others.
+    /// Whether a request is one of the two that a fetch of this repository makes. A push makes
+    /// others.
     pub fn is_fetched_by(&self, method: &str, request: &url::Url) -> bool {
         let ours = self.url.path().trim_end_matches('/').trim_end_matches(".git").to_lowercase();
         let path = request.path().to_lowercase();
@@ -162,12 +176,14 @@ impl FromStr for GitRepository {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let url = text
-            .parse::<url::Url>()
-            .ok()
-            .filter(|url| url.scheme().starts_with("http") && url.username().is_empty());
-        url.and_then(|url| Some(Self { host: Endpoint::of_url(&url)?, url }))
-            .ok_or_else(|| format!("`{text}` is not an HTTP URL without credentials"))
+        if let Ok(url) = text.parse::<url::Url>()
+            && url.scheme().starts_with("http")
+            && url.username().is_empty()
+            && let Some(host) = Endpoint::of_url(&url)
+        {
+            return Ok(Self { host, url });
+        }
+        Err(format!("`{text}` is not an HTTP URL without credentials"))
     }
 }
 
@@ -185,8 +201,10 @@ fn split_port(text: &str) -> (&str, Option<&str>) {
 }
 
 fn parse_port(text: &str) -> Result<u16, String> {
-    let port = text.parse().ok().filter(|port| *port != 0);
-    port.ok_or_else(|| format!("`{}` is not a port", text.escape_default()))
+    match text.parse() {
+        Ok(port) if port != 0 => Ok(port),
+        _ => Err(format!("`{}` is not a port", text.escape_default())),
+    }
 }
 
 #[cfg(test)]

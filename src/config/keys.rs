@@ -1,4 +1,4 @@
-//! Some of the settings, by name.
+//! Sets of settings, given by their keys.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use super::Settings;
 use super::layers::as_map;
 use crate::text::is_among;
 
-/// White space separates the names.
+/// A set of settings. White space separates the keys in each string.
 #[derive(Clone, Copy)]
 pub enum Keys {
     Only(&'static str),
@@ -18,6 +18,7 @@ pub enum Keys {
 impl Keys {
     pub const ALL: Self = Self::AllBut("");
 
+    /// Whether the set includes this key.
     pub fn has(self, key: &str) -> bool {
         let (Self::Only(names) | Self::AllBut(names)) = self;
         debug_assert!(names.split_whitespace().all(is_setting), "not all are settings: {names}");

@@ -1,4 +1,5 @@
-//! Stacks settings: flags over variables over the repository's file over the user's.
+//! Merges settings from several sources: flags over variables over the repository's file over the
+//! user's.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,13 +9,14 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 use serde_json::{Map, Value};
 
-use super::{Settings, dirs, policy, toml_file, variables};
+use super::settings::Settings;
+use super::{dirs, policy, toml_file, variables};
 use crate::problem::Problem;
 
 pub const REPOSITORY_FILE: &str = "ralphbox.toml";
 
-/// Lists that grow with each layer. Other lists are replaced.
-const ADDITIVE: [&str; 9] = [
+/// The lists that each layer adds to. Other lists are replaced.
+const ADDITIVE_KEYS: [&str; 9] = [
     "include",
     "allow-host",
     "registry",
@@ -25,14 +27,15 @@ const ADDITIVE: [&str; 9] = [
     "allow-secret",
     "env",
 ];
-/// Keys that answer one question, so that a higher layer's answer removes a lower one's.
-const RIVALS: [[&str; 2]; 4] = [
+/// Keys that exclude each other. Setting one removes the other from lower layers.
+const EXCLUSIVE_PAIRS: [[&str; 2]; 4] = [
     ["base", "dockerfile"],
     ["prompt", "prompt-file"],
     ["check", "no-check"],
     ["agent", "agent-command"],
 ];
-const PATHS: [&str; 9] = [
+/// The keys whose values can be paths.
+const PATH_KEYS: [&str; 9] = [
     "include",
     "dockerfile",
     "build-context",
@@ -44,32 +47,35 @@ const PATHS: [&str; 9] = [
     "events",
 ];
 
-/// The keys that one source sets.
+/// The settings that one source sets.
 #[derive(Clone, Debug)]
 pub struct Layer {
+    /// The source's name, for messages.
     pub origin: String,
     pub values: Map<String, Value>,
-    /// Something about the source that the user should hear.
+    /// A remark about the source, to show to the user.
     pub note: Option<String>,
 }
 
 impl Layer {
-    /// The variables' layer and the flags' layer.
+    /// Returns two layers: that of the `RALPHBOX_*` variables, and that of the flags.
     pub fn from_arguments(matches: &ArgMatches) -> Result<[Self; 2]> {
-        let (settings, here) = (Settings::from_arg_matches(matches)?, std::env::current_dir()?);
+        let settings = Settings::from_arg_matches(matches)?;
+        let here = std::env::current_dir()?;
         let layer = |origin, source| {
             let is_set = |key: &str| {
                 key != "services" && matches.value_source(&key.replace('-', "_")) == Some(source)
             };
             Self::new(origin, &settings, is_set, &here)
         };
-        let note = variables::vet(&as_map(&settings)?)?;
+        let note = variables::validate_names(&as_map(&settings)?)?;
         Ok([
             Self { note, ..layer("environment", ValueSource::EnvVariable)? },
             layer("flag", ValueSource::CommandLine)?,
         ])
     }
 
+    /// Reads a TOML settings file.
     pub fn from_file(path: &Path) -> Result<Self> {
         let text = toml_file::read(path)?;
         let settings = toml_file::parse(path.display(), &text)?;
@@ -78,17 +84,14 @@ impl Layer {
         Self::new(&path.display().to_string(), &settings, |key| keys.contains_key(key), folder)
     }
 
-    /// For another tool's settings, under ralphbox's keys.
+    /// Makes a layer of another tool's settings, already translated to ralphbox's keys.
     pub fn from_values(origin: &str, values: Map<String, Value>, folder: &Path) -> Result<Self> {
         for (key, value) in &values {
-            serde_json::from_value::<Settings>(serde_json::json!({key: value})).map_err(
-                |error| {
-                    Problem::input(
-                        format!("{origin}: the value for {key} is wrong: {error}"),
-                        "correct it",
-                    )
-                },
-            )?;
+            if let Err(error) = serde_json::from_value::<Settings>(serde_json::json!({key: value}))
+            {
+                let message = format!("{origin}: the value for {key} is wrong: {error}");
+                return Err(Problem::input(message, "correct it").into());
+            }
         }
         Self::new(
             origin,
@@ -98,11 +101,17 @@ impl Layer {
         )
     }
 
+    /// Reads the user's `config.toml`, if there is one.
     pub fn from_user_file() -> Result<Option<Self>> {
         let path = dirs::config()?.join("config.toml");
-        path.exists().then(|| Self::from_file(&path)).transpose()
+        if !path.exists() {
+            return Ok(None);
+        }
+        Ok(Some(Self::from_file(&path)?))
     }
 
+    /// Makes a layer of the settings that `is_set` picks, and resolves their paths against
+    /// `folder`.
     fn new(
         origin: &str,
         settings: &Settings,
@@ -111,7 +120,7 @@ impl Layer {
     ) -> Result<Self> {
         let mut values = as_map(settings)?;
         values.retain(|key, _| is_set(key));
-        for [one, other] in RIVALS {
+        for [one, other] in EXCLUSIVE_PAIRS {
             if is_on(values.get(one)) && is_on(values.get(other)) {
                 bail!(Problem::input(
                     format!("both {one} and {other} are set ({origin})"),
@@ -136,22 +145,26 @@ impl Layer {
     /// The files that it names.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.values.iter().flat_map(|(key, value)| {
-            value
-                .as_array()
-                .map_or(std::slice::from_ref(value), Vec::as_slice)
-                .iter()
-                .filter_map(|item| as_path(key, item))
+            let items = match value {
+                Value::Array(items) => &items[..],
+                one => std::slice::from_ref(one),
+            };
+            items.iter().filter_map(|item| as_path(key, item))
         })
     }
 }
 
+/// The value as a path, if it is one under this key.
 fn as_path<'a>(key: &str, value: &'a Value) -> Option<&'a Path> {
-    let text = value.as_str().filter(|_| PATHS.contains(&key))?;
+    if !PATH_KEYS.contains(&key) {
+        return None;
+    }
+    let text = value.as_str()?;
     let is_path = if key == "policy" { policy::is_file(text) } else { text != "-" };
     is_path.then_some(Path::new(text))
 }
 
-/// Settings, and where each one that is not a default came from.
+/// Merged settings, and where each one that is not a default came from.
 #[derive(Clone, Debug, Default)]
 pub struct Stack {
     pub settings: Settings,
@@ -160,16 +173,19 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// The defaults with these on top, the last one uppermost.
+    /// Merges these layers over the defaults. A later layer overrides an earlier one.
     pub fn of<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Result<Self> {
         let mut stack = Self::default();
-        layers.into_iter().try_for_each(|layer| stack.push(layer))?;
+        for layer in layers {
+            stack.push(layer)?;
+        }
         Ok(stack)
     }
 
+    /// Merges one more layer on top.
     pub fn push(&mut self, layer: &Layer) -> Result<()> {
         let mut values = as_map(&self.settings)?;
-        // Inputs are those of one command, and would hide files from another.
+        // `setup-inputs` belong to one setup command, and would hide files from another.
         if layer.values.get("setup").is_some_and(|setup| *setup != values["setup"])
             && self.settings.setup.is_some()
         {
@@ -177,24 +193,28 @@ impl Stack {
             self.origins.remove("setup-inputs");
         }
         for (key, value) in &layer.values {
-            let rivals =
-                RIVALS.iter().filter(|pair| pair.contains(&key.as_str()) && is_on(Some(value)));
-            for rival in rivals.flatten().filter(|rival| *rival != key) {
-                values.remove(*rival);
-                self.origins.remove(*rival);
+            if is_on(Some(value)) {
+                for excluded in keys_excluded_by(key) {
+                    values.remove(excluded);
+                    self.origins.remove(excluded);
+                }
             }
             let mut origin = layer.origin.clone();
             match (values.get_mut(key), value) {
                 (Some(Value::Array(list)), Value::Array(more))
-                    if ADDITIVE.contains(&key.as_str()) =>
+                    if ADDITIVE_KEYS.contains(&key.as_str()) =>
                 {
                     list.extend(more.iter().cloned());
-                    origin.extend(self.origins.get(key).map(|earlier| format!(", {earlier}")));
+                    if let Some(earlier) = self.origins.get(key) {
+                        origin += &format!(", {earlier}");
+                    }
                 }
                 (Some(Value::Object(services)), Value::Object(more)) => {
                     services.extend(more.clone())
                 }
-                _ => drop(values.insert(key.clone(), value.clone())),
+                _ => {
+                    values.insert(key.clone(), value.clone());
+                }
             }
             self.origins.insert(key.clone(), origin);
         }
@@ -204,21 +224,30 @@ impl Stack {
     }
 }
 
+/// The keys that cannot be set together with this one.
+fn keys_excluded_by(key: &str) -> impl Iterator<Item = &'static str> {
+    let pairs = EXCLUSIVE_PAIRS.into_iter().filter(move |pair| pair.contains(&key));
+    pairs.flatten().filter(move |other| *other != key)
+}
+
+/// Finds the nearest `ralphbox.toml`, from `folder` up to `top`.
 pub fn repository_file(top: &Path, folder: &Path) -> Option<PathBuf> {
     nearest_file(top, folder, &[REPOSITORY_FILE])
 }
 
-/// Looks from `folder` up to the repository's top.
+/// Finds the nearest file with one of these names, from `folder` up to the repository's top.
 pub(super) fn nearest_file(top: &Path, folder: &Path, names: &[&str]) -> Option<PathBuf> {
     let folders = folder.ancestors().take_while(|folder| folder.starts_with(top));
     let mut files = folders.flat_map(|folder| names.iter().map(|name| folder.join(name)));
     files.find(|file| file.symlink_metadata().is_ok())
 }
 
+/// Every setting as JSON, by its key.
 pub fn as_map(settings: &Settings) -> Result<Map<String, Value>> {
     Ok(serde_json::from_value(serde_json::to_value(settings)?)?)
 }
 
+/// Whether a value is present, and is neither `false` nor an empty list.
 fn is_on(value: Option<&Value>) -> bool {
     value.is_some_and(|value| {
         *value != false && value.as_array().is_none_or(|list| !list.is_empty())

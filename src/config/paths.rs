@@ -6,26 +6,36 @@ use std::str::FromStr;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-super::serde_as_text!(PathPattern);
+use crate::guest::protocol::WORKSPACE;
 
+super::as_text::serde_as_text!(PathPattern);
+
+/// One valid pattern, which is neither a negation nor a comment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern(String);
 
 impl PathPattern {
-    /// Matches this path from the repository's top, and what is below it.
+    /// A pattern that matches exactly this path from the repository's top, and what is below it.
     pub fn literal(path: &str) -> Self {
-        let escape = |c: char| r"\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
-        Self(['/'].into_iter().chain(path.chars().flat_map(escape)).collect())
+        let mut pattern = String::from("/");
+        for c in path.chars() {
+            if r"\*?[]{} ".contains(c) {
+                pattern.push('\\');
+            }
+            pattern.push(c);
+        }
+        Self(pattern)
     }
 
-    /// If it names something inside the folder `from`, the same inside `to`.
+    /// The pattern with the folder `from` replaced by `to`, if it names something inside `from`.
     pub fn moved(&self, from: &str, to: &str) -> Option<Self> {
         Some(Self(format!("{}/{}", Self::literal(to), self.inside(from)?)))
     }
 
-    /// The rest of it, if it names something inside this folder.
+    /// The part of the pattern after `folder`, if it names something inside that folder.
     pub fn inside(&self, folder: &str) -> Option<&str> {
-        let (own, folder) = (self.0.trim_start_matches('/'), Self::literal(folder).0);
+        let own = self.0.trim_start_matches('/');
+        let folder = Self::literal(folder).0;
         let (start, rest) = own.split_at_checked(folder.len() - 1)?;
         let rest = rest.strip_prefix('/').filter(|rest| !rest.is_empty())?;
         start.eq_ignore_ascii_case(&folder[1..]).then_some(rest)
@@ -52,10 +62,11 @@ impl fmt::Display for PathPattern {
     }
 }
 
+/// Several patterns, compiled for matching.
 pub struct PathSet(Gitignore);
 
 impl PathSet {
-    /// Ignores letter case, as the file systems of macOS and Windows do.
+    /// Compiles the patterns. They ignore letter case, as the file systems of macOS and Windows do.
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a PathPattern>) -> anyhow::Result<Self> {
         let mut builder = GitignoreBuilder::new(".");
         builder.case_insensitive(true)?;
@@ -77,9 +88,10 @@ impl PathSet {
     }
 }
 
-/// A path as a command in `folder` would name it, from the repository's top. `None` if it leaves.
+/// Turns a path that a command in `folder` would use into one from the repository's top. `None` if
+/// it does not lead to something inside the repository.
 pub fn resolve(folder: &Path, name: &str) -> Option<String> {
-    let joined = Path::new(crate::guest::protocol::WORKSPACE).join(folder).join(name);
+    let joined = Path::new(WORKSPACE).join(folder).join(name);
     let mut path = PathBuf::new();
     for part in joined.components() {
         match part {
@@ -87,6 +99,6 @@ pub fn resolve(folder: &Path, name: &str) -> Option<String> {
             part => path.push(part),
         }
     }
-    Some(path.strip_prefix(crate::guest::protocol::WORKSPACE).ok()?.to_str()?.to_owned())
-        .filter(|path| !path.is_empty())
+    let relative = path.strip_prefix(WORKSPACE).ok()?.to_str()?;
+    if relative.is_empty() { None } else { Some(relative.to_owned()) }
 }

@@ -1,4 +1,4 @@
-//! What a sandbox may reach, use and change.
+//! Policies: which hosts a sandbox may reach, which tools it may use and which files it may change.
 
 use std::fmt;
 use std::path::Path;
@@ -10,15 +10,18 @@ use toml::{Table, Value};
 
 use super::hosts::{Endpoint, GitRepository, Host, HostPattern};
 use super::paths::PathPattern;
+use super::settings::Settings;
+use super::toml_file;
 use super::units::Size;
 use super::values::{Tool, ToolGroup};
-use super::{Settings, toml_file};
 use crate::problem::{Problem, nearest};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/policies");
-const ROOT: &str = "standard";
-const MAX_CHAIN: usize = 8;
+/// The policy that any other extends, unless it names one.
+const BASE_POLICY: &str = "standard";
+const MAX_EXTENDS_DEPTH: usize = 8;
 
+/// The contents of a policy file. Once loaded, it includes the policies that it extends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Policy {
@@ -33,6 +36,7 @@ pub struct Policy {
     pub guards: Guards,
 }
 
+/// A policy's `[network]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
@@ -46,6 +50,7 @@ pub struct Network {
     pub git: Vec<GitRepository>,
 }
 
+/// Which hosts a phase may connect to, besides those that `allow` lists.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reach {
@@ -55,6 +60,7 @@ pub enum Reach {
     Public,
 }
 
+/// The kind of command that a sandbox runs. Each has its own network access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
@@ -69,6 +75,7 @@ impl fmt::Display for Phase {
     }
 }
 
+/// A policy's `[guards]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Guards {
@@ -80,6 +87,7 @@ pub struct Guards {
     pub weakened_tests: Severity,
 }
 
+/// Whether a guard only warns about a change, or refuses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -88,6 +96,7 @@ pub enum Severity {
     Refuse,
 }
 
+/// Which requests a host may be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Access {
@@ -147,6 +156,7 @@ impl Network {
         }
     }
 
+    /// Finds the rule that decides a connection. `deny` comes before every other.
     pub fn rule_for(&self, to: &Endpoint, phase: Phase) -> HostRule<'_> {
         if let Some(pattern) = self.deny.iter().find(|pattern| pattern.covers(to)) {
             return HostRule::Denied(pattern);
@@ -158,16 +168,18 @@ impl Network {
             (Reach::Public, _) => HostRule::AnyPublicHost,
             (Reach::Registries, Some(pattern)) => HostRule::Registry(pattern),
             (Reach::None, Some(_)) => HostRule::RegistriesClosed(phase),
-            (Reach::Registries, None) => self
-                .git
-                .iter()
-                .find(|repository| repository.host == *to)
-                .map_or(HostRule::Unlisted, HostRule::Git),
+            (Reach::Registries, None) => {
+                match self.git.iter().find(|repository| repository.host == *to) {
+                    Some(repository) => HostRule::Git(repository),
+                    None => HostRule::Unlisted,
+                }
+            }
             (Reach::None, None) => HostRule::Unlisted,
         }
     }
 
-    /// Only if the user marked the name as private, or listed the address itself.
+    /// Whether the endpoint may have a private address: only if the user marked the name as
+    /// private, or listed the address itself.
     pub fn may_be_private(&self, to: &Endpoint) -> bool {
         let listed = || self.allow.iter().chain(&self.registries).any(|pattern| pattern.opens(to));
         self.private.iter().any(|pattern| pattern.covers(to))
@@ -187,27 +199,30 @@ impl Policy {
         Ok(policy)
     }
 
-    /// `admit` sees each file of the chain before it is read.
-    pub fn load(name: &str, admit: &dyn Fn(&Path) -> Result<()>) -> Result<Self> {
-        Ok(load_table(name, admit, MAX_CHAIN)?.try_into()?)
+    /// Loads a built-in policy or a file, with those that it extends. `validate_path` may refuse
+    /// each file before it is read.
+    pub fn load(name: &str, validate_path: &dyn Fn(&Path) -> Result<()>) -> Result<Self> {
+        Ok(load_table(name, validate_path, MAX_EXTENDS_DEPTH)?.try_into()?)
     }
 
+    /// Adds the hosts and paths that the settings list, and takes their tools if they name any.
     pub fn adjust(&mut self, settings: &Settings) {
         let registries =
             settings.registry.iter().chain(settings.registry_auth.iter().map(|auth| &auth.host));
-        add(&mut self.network.registries, registries);
-        add(&mut self.network.allow, &settings.allow_host);
-        add(&mut self.network.private, &settings.private_host);
-        add(&mut self.guards.protect, &settings.protect);
-        add(&mut self.guards.unprotect, &settings.unprotect);
-        add(&mut self.guards.allow_secrets, &settings.allow_secret);
+        add_missing(&mut self.network.registries, registries);
+        add_missing(&mut self.network.allow, &settings.allow_host);
+        add_missing(&mut self.network.private, &settings.private_host);
+        add_missing(&mut self.guards.protect, &settings.protect);
+        add_missing(&mut self.guards.unprotect, &settings.unprotect);
+        add_missing(&mut self.guards.allow_secrets, &settings.allow_secret);
         if !settings.tools.is_empty() {
             self.tools = settings.tools.clone();
         }
     }
 
+    /// Adds git repositories that may be fetched.
     pub fn allow_fetching(&mut self, repositories: &[GitRepository]) {
-        add(&mut self.network.git, repositories);
+        add_missing(&mut self.network.git, repositories);
     }
 
     pub fn allows(&self, group: ToolGroup) -> bool {
@@ -224,9 +239,11 @@ impl Policy {
         fn subset<T: PartialEq>(few: &[T], many: &[T]) -> bool {
             few.iter().all(|item| many.contains(item))
         }
-        let (network, theirs) = (&self.network, &other.network);
-        let (guards, their_guards) = (&self.guards, &other.guards);
-        let reach = |phase| network.reach(phase) <= theirs.reach(phase);
+        let network = &self.network;
+        let their_network = &other.network;
+        let guards = &self.guards;
+        let their_guards = &other.guards;
+        let reach = |phase| network.reach(phase) <= their_network.reach(phase);
         let is_within = [
             ("tools", subset(&self.tools, &other.tools)),
             ("require-limits", self.require_limits >= other.require_limits),
@@ -235,11 +252,11 @@ impl Policy {
             ("network.setup", reach(Phase::Setup)),
             ("network.agent", reach(Phase::Agent)),
             ("network.checks", reach(Phase::Checks)),
-            ("network.registries", subset(&network.registries, &theirs.registries)),
-            ("network.git", subset(&network.git, &theirs.git)),
-            ("network.allow", subset(&network.allow, &theirs.allow)),
-            ("network.private", subset(&network.private, &theirs.private)),
-            ("network.deny", subset(&theirs.deny, &network.deny)),
+            ("network.registries", subset(&network.registries, &their_network.registries)),
+            ("network.git", subset(&network.git, &their_network.git)),
+            ("network.allow", subset(&network.allow, &their_network.allow)),
+            ("network.private", subset(&network.private, &their_network.private)),
+            ("network.deny", subset(&their_network.deny, &network.deny)),
             ("guards.protect", subset(&their_guards.protect, &guards.protect)),
             ("guards.unprotect", subset(&guards.unprotect, &their_guards.unprotect)),
             ("guards.allow-secrets", subset(&guards.allow_secrets, &their_guards.allow_secrets)),
@@ -251,7 +268,10 @@ impl Policy {
     }
 }
 
-fn add<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, more: impl IntoIterator<Item = &'a T>) {
+fn add_missing<'a, T: Clone + PartialEq + 'a>(
+    list: &mut Vec<T>,
+    more: impl IntoIterator<Item = &'a T>,
+) {
     for item in more {
         if !list.contains(item) {
             list.push(item.clone());
@@ -259,17 +279,23 @@ fn add<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, more: impl IntoIterator
     }
 }
 
-/// Whether a policy's name is a path. A file in the repository cannot pose as a built-in policy.
+/// Whether a policy's name is a path. That goes by its spelling alone, so a file in the repository
+/// cannot pose as a built-in policy.
 pub fn is_file(name: &str) -> bool {
     name.contains(['/', '.'])
 }
 
-fn load_table(name: &str, admit: &dyn Fn(&Path) -> Result<()>, links_left: usize) -> Result<Table> {
-    if links_left == 0 {
+/// Reads a policy, and merges it over the one that it extends.
+fn load_table(
+    name: &str,
+    validate_path: &dyn Fn(&Path) -> Result<()>,
+    depth_left: usize,
+) -> Result<Table> {
+    if depth_left == 0 {
         bail!(Problem::input(format!("the policy {name} extends itself"), "correct its `extends`"));
     }
     let text = if is_file(name) {
-        admit(Path::new(name))?;
+        validate_path(Path::new(name))?;
         toml_file::read(Path::new(name))?
     } else {
         built_in(name)?.to_owned()
@@ -277,16 +303,16 @@ fn load_table(name: &str, admit: &dyn Fn(&Path) -> Result<()>, links_left: usize
     let policy: Policy = toml_file::parse(name, &text)?;
     let table: Table = toml_file::parse(name, &text)?;
     let parent = match policy.extends {
-        None if name == ROOT => return Ok(table),
-        None => ROOT.to_owned(),
+        None if name == BASE_POLICY => return Ok(table),
+        None => BASE_POLICY.to_owned(),
         Some(parent) if is_file(&parent) => {
             Path::new(name).with_file_name(parent).display().to_string()
         }
         Some(parent) => parent,
     };
-    let mut merged = load_table(&parent, admit, links_left - 1)?;
+    let mut merged = load_table(&parent, validate_path, depth_left - 1)?;
     merged.remove("description");
-    overlay(&mut merged, table);
+    merge_into(&mut merged, table);
     Ok(merged)
 }
 
@@ -303,13 +329,16 @@ fn built_in(name: &str) -> Result<&'static str> {
     })
 }
 
-/// Lists of rules grow; the list of tools and every single value is replaced.
-fn overlay(below: &mut Table, above: Table) {
+/// Merges `above` into `below`. Lists of rules grow; the list of tools and every single value is
+/// replaced.
+fn merge_into(below: &mut Table, above: Table) {
     for (key, value) in above {
         match (below.get_mut(&key), value) {
-            (Some(Value::Table(below)), Value::Table(above)) => overlay(below, above),
+            (Some(Value::Table(below)), Value::Table(above)) => merge_into(below, above),
             (Some(Value::Array(list)), Value::Array(more)) if key != "tools" => list.extend(more),
-            (_, value) => drop(below.insert(key, value)),
+            (_, value) => {
+                below.insert(key, value);
+            }
         }
     }
 }
@@ -362,7 +391,8 @@ mod tests {
     #[test]
     fn an_open_policy_does_not_open_private_addresses() {
         let mut network = load("open").network;
-        let (address, name) = ("10.0.0.1:80".parse().unwrap(), "db.test:80".parse().unwrap());
+        let address = "10.0.0.1:80".parse().unwrap();
+        let name = "db.test:80".parse().unwrap();
         network.allow.push("db.test".parse().unwrap());
         assert!(!network.may_be_private(&address) && !network.may_be_private(&name));
         network.allow.push("10.0.0.1".parse().unwrap());

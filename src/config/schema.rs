@@ -3,12 +3,12 @@
 use clap::{Arg, ArgAction};
 use serde_json::{Map, Value, json};
 
-use super::Settings;
+use super::settings::Settings;
 
 pub fn schema() -> Value {
     let mut keys: Map<String, Value> = Settings::flags()
         .iter()
-        .filter_map(|flag| Some((flag.get_long()?.to_owned(), describe(flag))))
+        .filter_map(|flag| Some((flag.get_long()?.to_owned(), schema_of_flag(flag))))
         .collect();
     let text = |description: &str| json!({"type": "string", "description": description});
     let service = json!({
@@ -22,17 +22,23 @@ pub fn schema() -> Value {
             "user": text("A user of the image, other than root"),
         },
     });
-    keys.insert("services".into(), json!({"description": "Servers beside the sandbox", "type": "object", "additionalProperties": service}));
+    let services = json!({
+        "description": "Servers beside the sandbox", "type": "object",
+        "additionalProperties": service,
+    });
+    keys.insert("services".into(), services);
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#", "title": "ralphbox settings",
         "type": "object", "additionalProperties": false, "properties": keys,
     })
 }
 
-fn describe(flag: &Arg) -> Value {
+/// The schema of one setting. Its type is inferred from the flag's action and the name of its
+/// value.
+fn schema_of_flag(flag: &Arg) -> Value {
     let choices: Vec<String> =
         flag.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect();
-    let one = match flag.get_value_names().and_then(<[_]>::first).map(|name| name.as_str()) {
+    let item = match flag.get_value_names().and_then(<[_]>::first).map(|name| name.as_str()) {
         _ if matches!(flag.get_action(), ArgAction::SetTrue) => json!({"type": "boolean"}),
         _ if !choices.is_empty() => json!({"enum": choices}),
         Some("N" | "USD" | "PERCENT") => json!({"type": "number", "minimum": 0}),
@@ -40,9 +46,9 @@ fn describe(flag: &Arg) -> Value {
         _ => json!({"type": "string"}),
     };
     let mut schema = if matches!(flag.get_action(), ArgAction::Append) {
-        json!({"anyOf": [one, {"type": "array", "items": one}]})
+        json!({"anyOf": [item, {"type": "array", "items": item}]})
     } else {
-        one
+        item
     };
     schema["description"] = flag.get_help().map(ToString::to_string).into();
     schema

@@ -313,7 +313,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Each with its `RALPHBOX_*` variable.
+    /// The flags of all settings, each with its `RALPHBOX_*` variable.
     pub fn flags() -> Vec<clap::Arg> {
         let with_variable = |flag: &clap::Arg| {
             let flag = flag.clone().env(variable_for(flag.get_id().as_str())).hide_env(true);
@@ -327,7 +327,8 @@ impl Settings {
         Self::augment_args(clap::Command::new("")).get_arguments().map(with_variable).collect()
     }
 
-    /// The time limit of setup's steps. Unless it is set, a slow check gets more.
+    /// The time limit of each step of setup, and the lowest that a check gets. Unless
+    /// `--check-timeout` is set, a slow check gets more.
     pub fn least_check_time(&self) -> Duration {
         self.check_timeout.map_or(Duration::from_secs(15 * 60), |limit| limit.0)
     }
@@ -354,6 +355,7 @@ impl Settings {
     }
 }
 
+/// The name of a setting's `RALPHBOX_*` variable.
 pub fn variable_for(key: &str) -> String {
     format!("RALPHBOX_{}", key.to_uppercase().replace('-', "_"))
 }

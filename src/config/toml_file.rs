@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::path::Path;
-use std::str::FromStr;
 
 use anyhow::Result;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeserializer};
@@ -13,10 +12,12 @@ use crate::text;
 
 const MAX_BYTES: u64 = 1 << 20;
 
+/// Reads a settings file as text, with a limit on its size.
 pub fn read(path: &Path) -> Result<String> {
     text::read_file(path, MAX_BYTES)
 }
 
+/// Parses TOML. An error starts with `name`, the line and the column.
 pub fn parse<T: DeserializeOwned>(name: impl Display, text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
@@ -27,11 +28,12 @@ pub fn parse<T: DeserializeOwned>(name: impl Display, text: &str) -> Result<T> {
     })
 }
 
-/// Serde words a wrong name as "unknown field `a`, expected one of `b`, `c`".
+/// Rewords an error of serde as a cause and a hint. Serde words a wrong name as "unknown field `a`,
+/// expected one of `b`, `c`".
 pub fn explain(message: &str) -> (String, String) {
-    let unknown = message.split_once(", expected").filter(|_| message.starts_with("unknown "));
-    let Some((cause, expected)) = unknown else {
-        return (message.trim_end().to_owned(), "correct that line".into());
+    let (cause, expected) = match message.split_once(", expected") {
+        Some(parts) if message.starts_with("unknown ") => parts,
+        _ => return (message.trim_end().to_owned(), "correct that line".into()),
     };
     let typed = cause.split('`').nth(1).unwrap_or_default();
     let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
@@ -45,18 +47,7 @@ pub fn explain(message: &str) -> (String, String) {
     )
 }
 
-/// Parses a string, or a number as its digits.
-pub fn parse_scalar<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    from: D,
-) -> Result<T, D::Error> {
-    let text = match serde_json::Value::deserialize(from)? {
-        serde_json::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    text.parse().map_err(de::Error::custom)
-}
-
-/// A list, or one string that stands for a list of one.
+/// Deserializes a list, or one string that stands for a list of one.
 pub fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {

@@ -1,6 +1,7 @@
 //! Toolchain profiles: how to recognise a kind of project, and what it needs.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use include_dir::{Dir, include_dir};
@@ -13,11 +14,15 @@ use crate::problem::{Problem, nearest};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/toolchains");
 
-/// Turns detection off.
+/// The value of `--toolchain` that turns detection off.
 pub const NONE: &str = "none";
-/// A project with several manifests is most often the first of these with helpers in the others.
+/// The order of detection. A project with several manifests is most often the first of these, with
+/// helpers in the others.
 const PRECEDENCE: [&str; 8] = ["rust", "go", "uv", "poetry", "python", "pnpm", "yarn", "node"];
+/// The placeholder in the name of a profile's image.
+const VERSION: &str = "{version}";
 
+/// A toolchain profile, as its TOML file has it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Profile {
@@ -25,9 +30,11 @@ pub struct Profile {
     pub name: String,
     pub title: String,
     extends: Option<String>,
+    /// Files of which any one identifies a project of this kind.
     detect: Vec<String>,
     image: Option<String>,
     default_version: Option<String>,
+    /// Where a project may pin its version. The first match counts.
     pins: Vec<Clue>,
     pub probe: String,
     pub dependency_files: Vec<PathPattern>,
@@ -35,6 +42,7 @@ pub struct Profile {
     pub check: Option<String>,
     /// Replaces `check` in a project that has this file, here or above.
     workspace_check: Option<WorkspaceCheck>,
+    /// What the project's manifest must contain for `check` to work.
     check_needs: Option<Clue>,
     /// Runs the test script of each member of a Node workspace. If it is empty, each is named.
     pub members_check: Option<String>,
@@ -43,10 +51,11 @@ pub struct Profile {
     pub prepare: String,
     pub setup: Option<String>,
     pub build: Option<String>,
+    /// The warm-up command, which loads the check's programs ahead of need.
     pub rehearsal: Option<String>,
 }
 
-/// Something that a project's file may say.
+/// A regular expression to look for in one of the project's files.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Clue {
@@ -62,7 +71,7 @@ struct WorkspaceCheck {
     check: String,
 }
 
-/// What a run keeps of its profile.
+/// The part of a profile that a run records and uses.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Toolchain {
     pub title: String,
@@ -79,7 +88,8 @@ pub struct Toolchain {
     pub build: Option<String>,
     /// A command that must succeed in the image, because the check is the profile's.
     pub probe: Option<String>,
-    /// Loads the check's programs in a container that waits for a candidate.
+    /// The warm-up command. It loads the check's programs while a container waits for a commit to
+    /// check.
     #[serde(default)]
     pub rehearsal: Option<String>,
 }
@@ -88,8 +98,9 @@ pub struct Toolchain {
 pub type ProjectFiles<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Profile {
+    /// Loads the profile with this name, merged over those that it extends.
     pub fn named(name: &str) -> Result<Self> {
-        let sources = sources()?;
+        let files = profile_files()?;
         let name = match name {
             "pip" => "python",
             "npm" => "node",
@@ -97,21 +108,16 @@ impl Profile {
         };
         let mut table = toml::Table::new();
         let mut next = Some(name.to_owned());
-        for _ in 0..=sources.len() {
-            let Some(link) = next else {
+        // A chain of `extends` that is longer than the number of profiles is a cycle.
+        for _ in 0..=files.len() {
+            let Some(current) = next else {
                 return Ok(Self { name: name.to_owned(), ..table.try_into()? });
             };
-            let (origin, text) = sources.get(&link).with_context(|| {
-                let names = || sources.keys().map(String::as_str).chain([NONE]);
-                let hint = nearest(&link, names()).map_or_else(
-                    || format!("use {}", names().collect::<Vec<_>>().join(", ")),
-                    |name| format!("did you mean `{name}`?"),
-                );
-                Problem::input(format!("there is no toolchain `{link}`"), hint)
-            })?;
-            next = toml_file::parse::<Self>(origin, text)?.extends;
-            table =
-                toml_file::parse::<toml::Table>(origin, text)?.into_iter().chain(table).collect();
+            let file = files.get(&current).with_context(|| unknown_toolchain(&current, &files))?;
+            next = toml_file::parse::<Self>(&file.path, &file.text)?.extends;
+            let mut parent: toml::Table = toml_file::parse(&file.path, &file.text)?;
+            parent.extend(table);
+            table = parent;
         }
         bail!(Problem::input(
             format!("the toolchain {name} extends itself"),
@@ -119,9 +125,9 @@ impl Profile {
         ))
     }
 
-    /// The user's own profiles come first.
+    /// Finds the first profile that recognises the project. The user's own profiles come first.
     pub fn detect(read: ProjectFiles) -> Result<Option<Self>> {
-        let mut names: Vec<String> = sources()?.into_keys().collect();
+        let mut names: Vec<String> = profile_files()?.into_keys().collect();
         names.sort_by_key(|name| PRECEDENCE.iter().position(|known| known == name));
         for name in names {
             let profile = Self::named(&name)?;
@@ -132,43 +138,51 @@ impl Profile {
         Ok(None)
     }
 
+    /// Whether it directly extends `other`.
     pub fn is_kind_of(&self, other: &Self) -> bool {
         self.extends.as_ref() == Some(&other.name)
     }
 
-    /// The base image, with the file that pins its version. `None` leaves the default one.
+    /// The base image, and the file that pins its version if one does. `None` means that the
+    /// default image is used.
     pub fn image(&self, read: ProjectFiles) -> Result<Option<(String, Option<&str>)>> {
-        let fill = |template: Option<&String>, version: &str| {
-            template.map(|image| image.replace("{version}", version))
-        };
         for pin in &self.pins {
             if let Some(version) = pin.find(read)? {
-                return Ok(fill(pin.image.as_ref().or(self.image.as_ref()), &version)
-                    .map(|image| (image, Some(&*pin.file))));
+                let Some(template) = pin.image.as_ref().or(self.image.as_ref()) else {
+                    return Ok(None);
+                };
+                return Ok(Some((template.replace(VERSION, &version), Some(&pin.file))));
             }
         }
-        let fixed = self.image.clone().filter(|image| !image.contains("{version}"));
-        let default =
-            self.default_version.as_ref().and_then(|version| fill(self.image.as_ref(), version));
-        Ok(fixed.or(default).map(|image| (image, None)))
+        let Some(template) = &self.image else { return Ok(None) };
+        let image = match &self.default_version {
+            Some(version) => template.replace(VERSION, version),
+            None if template.contains(VERSION) => return Ok(None),
+            None => template.clone(),
+        };
+        Ok(Some((image, None)))
     }
 
-    /// A project that has no manifest yet will get its tests along with one.
+    /// The default check for the project, or `None` if its manifest lacks what that needs. A
+    /// project that has no manifest yet gets the check: its tests will come along with one.
     pub fn check(&self, read: ProjectFiles) -> Result<Option<&str>> {
-        if let Some(workspace) = self.workspace_check.as_ref().filter(|it| read(&it.file).is_some())
+        if let Some(workspace) = &self.workspace_check
+            && read(&workspace.file).is_some()
         {
             return Ok(Some(&workspace.check));
         }
-        let is_missing = match &self.check_needs {
-            Some(clue) => read(&clue.file).is_some() && clue.find(read)?.is_none(),
-            None => false,
-        };
-        Ok(self.check.as_deref().filter(|_| !is_missing))
+        if let Some(needed) = &self.check_needs
+            && read(&needed.file).is_some()
+            && needed.find(read)?.is_none()
+        {
+            return Ok(None);
+        }
+        Ok(self.check.as_deref())
     }
 }
 
 impl Clue {
-    /// The pattern's first group.
+    /// Searches the file, and returns the first group of the match.
     fn find(&self, read: ProjectFiles) -> Result<Option<String>> {
         let Some(text) = read(&self.file) else { return Ok(None) };
         let pattern = Regex::new(&self.pattern)
@@ -181,34 +195,53 @@ impl Clue {
 
 /// The files in which projects of any known kind declare their dependencies.
 pub fn dependency_patterns() -> Result<Vec<PathPattern>> {
-    let profiles =
-        sources()?.into_keys().map(|name| Profile::named(&name)).collect::<Result<Vec<_>>>()?;
+    let profiles = profile_files()?
+        .into_keys()
+        .map(|name| Profile::named(&name))
+        .collect::<Result<Vec<_>>>()?;
     Ok(profiles.into_iter().flat_map(|profile| profile.dependency_files).collect())
 }
 
-/// Each profile's file and text, by name.
-fn sources() -> Result<BTreeMap<String, (String, String)>> {
-    let name = |path: &std::path::Path| {
-        Some(path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned())
-    };
-    let built_in = BUILT_IN.files().filter_map(|file| {
-        Some((
-            name(file.path())?,
-            (file.path().display().to_string(), file.contents_utf8()?.to_owned()),
-        ))
-    });
-    let mut sources: BTreeMap<_, _> = built_in.collect();
-    for path in std::fs::read_dir(dirs::config()?.join("toolchains"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-    {
-        if let Some(name) = name(&path) {
-            sources.insert(name, (path.display().to_string(), toml_file::read(&path)?));
+/// The TOML file of a profile.
+struct ProfileFile {
+    path: String,
+    text: String,
+}
+
+/// Reads the file of every profile, by name. One of the user's replaces a built-in one.
+fn profile_files() -> Result<BTreeMap<String, ProfileFile>> {
+    let mut files = BTreeMap::new();
+    for file in BUILT_IN.files() {
+        if let Some(name) = profile_name(file.path())
+            && let Some(text) = file.contents_utf8()
+        {
+            let path = file.path().display().to_string();
+            files.insert(name, ProfileFile { path, text: text.to_owned() });
         }
     }
-    Ok(sources)
+    let Ok(user_files) = std::fs::read_dir(dirs::config()?.join("toolchains")) else {
+        return Ok(files);
+    };
+    for path in user_files.flatten().map(|entry| entry.path()) {
+        if let Some(name) = profile_name(&path) {
+            let text = toml_file::read(&path)?;
+            files.insert(name, ProfileFile { path: path.display().to_string(), text });
+        }
+    }
+    Ok(files)
+}
+
+fn profile_name(path: &Path) -> Option<String> {
+    Some(path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned())
+}
+
+fn unknown_toolchain(name: &str, files: &BTreeMap<String, ProfileFile>) -> Problem {
+    let names: Vec<&str> = files.keys().map(String::as_str).chain([NONE]).collect();
+    let hint = match nearest(name, names.iter().copied()) {
+        Some(known) => format!("did you mean `{known}`?"),
+        None => format!("use {}", names.join(", ")),
+    };
+    Problem::input(format!("there is no toolchain `{name}`"), hint)
 }
 
 #[cfg(test)]

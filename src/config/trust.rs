@@ -1,27 +1,32 @@
-//! A repository's settings may tighten a run. Anything else needs the user's approval.
+//! Decides whether to trust a repository's settings. They may tighten a run; anything else needs
+//! the user's approval.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::layers::{Layer, Stack};
-use super::{Policy, Settings, dirs};
+use super::policy::Policy;
+use super::settings::Settings;
+use super::{dirs, toml_file};
 use crate::problem::Problem;
 use crate::text::secrets::digest;
 
-/// A repository's settings file, read but not yet admitted.
+/// A repository's settings file, read but not yet trusted.
 pub struct RepositorySettings {
     pub layer: Layer,
     /// The policy that it names, if it names one.
     pub policy: Option<Policy>,
-    /// The text of the Dockerfile that it names. A build has the network and runs as root.
+    /// The text of the Dockerfile that it names. That is approved too, since a build has the
+    /// network and runs as root.
     pub dockerfile: Option<String>,
     /// The keys that need approval.
     pub sensitive: Vec<String>,
 }
 
 impl RepositorySettings {
-    /// `below` holds the user's own settings, which decide what counts as tighter.
+    /// Works out which of the layer's keys need approval, and refuses those that no repository may
+    /// set. `below` holds the user's own settings, which decide what counts as tighter.
     pub fn judge(
         layer: Layer,
         top: &Path,
@@ -36,17 +41,21 @@ impl RepositorySettings {
                 format!("remove it there; only you can choose that, with --{key}")
             ));
         }
-        layer.paths().try_for_each(|path| confine(path, top))?;
+        for path in layer.paths() {
+            confine(path, top)?;
+        }
         let mut above = below.clone();
         above.push(&layer)?;
-        let (theirs, ours) = (&above.settings, &below.settings);
-        let names_policy = layer.values.contains_key("policy");
-        let policy = names_policy
-            .then(|| Policy::load(&theirs.policy, &|path| confine(path, top)))
-            .transpose()?;
+        let theirs = &above.settings;
+        let ours = &below.settings;
+        let policy = if layer.values.contains_key("policy") {
+            Some(Policy::load(&theirs.policy, &|path| confine(path, top))?)
+        } else {
+            None
+        };
 
         let our_policy = Policy::effective(ours)?;
-        let is_harmless = |key: &str| match key {
+        let needs_no_approval = |key: &str| match key {
             "policy" => policy.clone().is_some_and(|mut policy| {
                 policy.adjust(ours);
                 policy.is_within(&our_policy)
@@ -61,21 +70,21 @@ impl RepositorySettings {
             "agent" => theirs.agent.iter().all(|agent| built_in_agents.contains(&&**agent)),
             _ => is_harmless(key, theirs, ours),
         };
-        let sensitive = layer.values.keys().filter(|key| !is_harmless(key)).cloned().collect();
-        let dockerfile =
-            theirs.dockerfile.as_deref().filter(|_| layer.values.contains_key("dockerfile"));
-        Ok(Self {
-            dockerfile: dockerfile.map(super::toml_file::read).transpose()?,
-            layer,
-            policy,
-            sensitive,
-        })
+        let sensitive =
+            layer.values.keys().filter(|key| !needs_no_approval(key)).cloned().collect();
+        let dockerfile = match &theirs.dockerfile {
+            Some(path) if layer.values.contains_key("dockerfile") => Some(toml_file::read(path)?),
+            _ => None,
+        };
+        Ok(Self { layer, policy, dockerfile, sensitive })
     }
 
+    /// Whether the settings need no approval, or have it.
     pub fn is_admitted(&self) -> Result<bool> {
         Ok(self.sensitive.is_empty() || self.approval()?.exists())
     }
 
+    /// Returns the layer, or an error if it is not trusted.
     pub fn admit(self) -> Result<Layer> {
         if !self.is_admitted()? {
             let message = format!(
@@ -101,7 +110,7 @@ impl RepositorySettings {
     }
 }
 
-/// Whether a stranger may set this key as they have, without making the run any looser than ours.
+/// Whether an untrusted source's value for this key leaves the run no looser than our settings do.
 pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
     match key {
         "prompt" | "prompt-file" | "toolchain" | "setup" | "setup-inputs" | "check"
@@ -130,11 +139,15 @@ pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
     }
 }
 
-/// Refuses a path that leads out of the repository's files. A missing one is left to its reader.
+/// Refuses a path that leads out of the repository, or into `.git`. A missing file is left for its
+/// reader to report.
 pub fn confine(path: &Path, top: &Path) -> Result<()> {
     let Ok(real) = path.canonicalize() else { return Ok(()) };
-    let inside = real.strip_prefix(fs_err::canonicalize(top)?).map(Path::to_path_buf);
-    if !inside.is_ok_and(|inside| inside.iter().all(|part| !part.eq_ignore_ascii_case(".git"))) {
+    let is_allowed = match real.strip_prefix(fs_err::canonicalize(top)?) {
+        Ok(inside) => inside.iter().all(|part| !part.eq_ignore_ascii_case(".git")),
+        Err(_) => false,
+    };
+    if !is_allowed {
         let message = format!("{} leads outside the repository's files", path.display());
         bail!(Problem::input(
             message,

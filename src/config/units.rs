@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-super::serde_as_text!(Size, Span);
+super::as_text::serde_as_text!(Size, Span);
 
 const UNITS: [(char, u64); 4] = [('t', 1 << 40), ('g', 1 << 30), ('m', 1 << 20), ('k', 1 << 10)];
 
@@ -58,10 +58,10 @@ impl FromStr for Span {
             // humantime reads `M` as months, which nobody means here.
             Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
         };
-        let duration = duration.filter(|duration| !duration.is_zero() && *duration <= YEAR);
-        duration
-            .map(Self)
-            .ok_or_else(|| format!("`{text}` is not a duration such as 90m, from 1ms to a year"))
+        match duration {
+            Some(duration) if !duration.is_zero() && duration <= YEAR => Ok(Self(duration)),
+            _ => Err(format!("`{text}` is not a duration such as 90m, from 1ms to a year")),
+        }
     }
 }
 
@@ -89,15 +89,16 @@ impl FromStr for Positive {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = text.trim().trim_start_matches('$').parse::<f64>().ok();
-        let number = number.filter(|number| number.is_finite() && *number > 0.0);
-        number.map(Self).ok_or_else(|| format!("`{text}` is not a number above zero"))
+        match text.trim().trim_start_matches('$').parse::<f64>() {
+            Ok(number) if number.is_finite() && number > 0.0 => Ok(Self(number)),
+            _ => Err(format!("`{text}` is not a number above zero")),
+        }
     }
 }
 
 impl<'de> serde::Deserialize<'de> for Positive {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        super::toml_file::parse_scalar(from)
+        super::as_text::parse_scalar(from)
     }
 }
 

@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use crate::problem::nearest;
 
-super::serde_as_text!(Until);
+super::as_text::serde_as_text!(Until);
 
 pub const PLAN_FILE: &str = "IMPLEMENTATION_PLAN.md";
 pub const REQUIREMENTS_FILE: &str = "REQUIREMENTS.md";
 pub const NOTEBOOK_FILE: &str = "ELN.md";
 const NAMES: [&str; 6] = ["promise", "marker", "checks", "plan", "prd", "bdd"];
 
-/// A path is relative to the folder that the run starts in.
+/// One condition of `--until`. A path is relative to the folder that the run starts in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Until {
     /// The agent ends its final message with the completion promise.
@@ -30,7 +30,7 @@ pub enum Until {
 }
 
 impl Until {
-    /// Where the list of work is, if the condition has one.
+    /// The file or folder that lists the work, if the condition has one.
     pub fn path(&self) -> Option<&str> {
         match self {
             Self::Plan(path) | Self::Prd(path) | Self::Bdd(path) => Some(path),
@@ -50,8 +50,10 @@ impl FromStr for Until {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, path) =
-            text.split_once(':').map_or((text, None), |(name, path)| (name, Some(path.trim())));
+        let (name, path) = match text.split_once(':') {
+            Some((name, path)) => (name, Some(path.trim())),
+            None => (text, None),
+        };
         let path_or = |default: &str| path.unwrap_or(default).to_owned();
         match (&*name.trim().to_lowercase(), path) {
             (name, _) if !NAMES.contains(&name) => Err(match nearest(name, NAMES) {

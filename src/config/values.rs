@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::hosts::HostPattern;
 
-super::serde_as_text!(NonBlank, Tool, EnvVar, RegistryAuth, ModelUrl);
+super::as_text::serde_as_text!(NonBlank, Tool, EnvVar, RegistryAuth, ModelUrl);
 
-/// A blank check would always pass, and a blank promise would always be kept.
+/// Trimmed text that is not empty. A blank check would always pass, and a blank promise would
+/// always be kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NonBlank(String);
 
@@ -48,6 +49,7 @@ pub enum ModelApi {
     Gemini,
 }
 
+/// The HTTP address of a model's server, without credentials or a query.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModelUrl(pub url::Url);
 
@@ -82,6 +84,7 @@ pub enum ToolGroup {
     Mcp,
 }
 
+/// An entry in the list of tools that an agent may use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Tool {
     Group(ToolGroup),
@@ -93,9 +96,10 @@ impl FromStr for Tool {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        ToolGroup::from_str(text.trim(), false)
-            .map(Self::Group)
-            .or_else(|_| text.parse().map(Self::Native))
+        match ToolGroup::from_str(text.trim(), false) {
+            Ok(group) => Ok(Self::Group(group)),
+            Err(_) => Ok(Self::Native(text.parse()?)),
+        }
     }
 }
 
@@ -108,7 +112,8 @@ impl fmt::Display for Tool {
     }
 }
 
-/// `NAME=VALUE`, or `NAME` for the host's value, which is never recorded.
+/// A variable for the sandbox: `NAME=VALUE`, or `NAME` for the host's value, which is never
+/// recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvVar {
     pub name: String,
@@ -119,20 +124,26 @@ impl FromStr for EnvVar {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (name, value) =
-            text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        Ok(Self { name: variable_name(name)?, value: value.map(str::to_owned) })
+        match text.split_once('=') {
+            Some((name, value)) => {
+                Ok(Self { name: variable_name(name)?, value: Some(value.to_owned()) })
+            }
+            None => Ok(Self { name: variable_name(text)?, value: None }),
+        }
     }
 }
 
 impl fmt::Display for EnvVar {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.name)?;
-        self.value.as_ref().map_or(Ok(()), |value| write!(f, "={value}"))
+        if let Some(value) = &self.value {
+            write!(f, "={value}")?;
+        }
+        Ok(())
     }
 }
 
-/// `HOST=VARIABLE`
+/// A private registry, and the variable that holds its credential: `HOST=VARIABLE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RegistryAuth {
     pub host: HostPattern,
@@ -157,5 +168,9 @@ impl fmt::Display for RegistryAuth {
 fn variable_name(text: &str) -> Result<String, &'static str> {
     let valid = text.starts_with(|c: char| !c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    valid.then(|| text.to_owned()).ok_or("a variable's name has only letters, digits and `_`")
+    if valid {
+        Ok(text.to_owned())
+    } else {
+        Err("a variable's name has only letters, digits and `_`")
+    }
 }

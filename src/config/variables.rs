@@ -1,4 +1,5 @@
-//! `RALPHBOX_*` variables that are no setting. A limit or a dry run must never be lost to one.
+//! Catches `RALPHBOX_*` variables that name no setting, so that a limit or a dry run is never
+//! silently ignored.
 
 use anyhow::{Result, bail};
 use serde_json::{Map, Value};
@@ -7,13 +8,16 @@ use super::settings::variable_for;
 use crate::problem::{Problem, nearest};
 use crate::text::{self, is_among};
 
-/// ralphbox sets the first itself, so it is there when one run starts another.
+/// Valid variables that are not settings. ralphbox sets the first itself, so it is there when one
+/// run starts another.
 const READ_ELSEWHERE: &str = "ITERATION LOG RUST_IMAGE MAX_DAILY_COST";
-/// These say how one command is run, and would be a surprise to every later one.
+/// Flags that have no variable. They say how one command is run, and would be a surprise to every
+/// later one.
 const ONLY_FLAGS: &str = "DRY_RUN JSON INTERACTIVE REVIEW ONCE";
 
-/// Refuses those that were surely meant to have an effect, and returns a note that names the rest.
-pub fn vet(settings: &Map<String, Value>) -> Result<Option<String>> {
+/// Refuses an unknown variable that was surely meant to have an effect. Returns a note that names
+/// the other unknown ones.
+pub fn validate_names(settings: &Map<String, Value>) -> Result<Option<String>> {
     let mut ignored = Vec::new();
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         let Some(typed) = name.strip_prefix("RALPHBOX_") else { continue };
@@ -37,5 +41,8 @@ pub fn vet(settings: &Map<String, Value>) -> Result<Option<String>> {
         };
         bail!(Problem::input(format!("{name} is not a setting"), hint));
     }
-    Ok((!ignored.is_empty()).then(|| format!("no setting is named {}", text::list(&ignored, 5))))
+    if ignored.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(format!("no setting is named {}", text::list(&ignored, 5))))
 }
