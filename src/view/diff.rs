@@ -1,4 +1,4 @@
-//! A patch, read into files and numbered lines, within a budget.
+//! Parses a patch into files and numbered lines, within a limit on their size.
 
 use std::io::{BufRead, Read};
 
@@ -14,9 +14,10 @@ const MAX_LINE_BYTES: u64 = 2000;
 const LINE_OVERHEAD: usize = 40;
 const FILE_OVERHEAD: usize = 400;
 
+/// The changes between two commits, as far as they fit a budget.
 #[derive(Serialize)]
 pub struct Diff {
-    /// Of every file, listed or not.
+    /// The totals of every file, listed or not.
     pub stat: DiffStat,
     pub files: Vec<FileDiff>,
     pub unlisted_files: usize,
@@ -27,14 +28,15 @@ pub struct FileDiff {
     #[serde(flatten)]
     pub stat: FileStat,
     pub rows: Vec<Row>,
-    /// Whether its rows stop short.
+    /// Whether some of its rows were left out, for lack of room.
     pub is_cut: bool,
 }
 
+/// One line of a file's diff.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Row {
     pub kind: Kind,
-    /// In the old file for a removed line, and otherwise in the new one.
+    /// The line's number: in the old file for a removed line, and otherwise in the new one.
     pub number: Option<u64>,
     pub text: String,
 }
@@ -45,46 +47,55 @@ pub enum Kind {
     Added,
     Removed,
     Same,
-    /// Git's own words: a hunk's heading, a new mode, a binary file.
+    /// A line that is not the file's content: a hunk's heading, a new mode, a binary file.
     Note,
 }
 
 impl Diff {
-    /// Keeps about `budget` bytes.
+    /// Reads the changes between two commits, and keeps about `budget` bytes of them.
     pub fn read(store: &Store, from: &Oid, to: &Oid, budget: usize) -> Result<Self> {
         let stats = if from == to { Vec::new() } else { store.file_stats(from, to)? };
-        let (stat, listed) = (FileStat::total(&stats), stats.len().min(budget / FILE_OVERHEAD / 2));
+        let stat = FileStat::total(&stats);
+        let listed = stats.len().min(budget / FILE_OVERHEAD / 2);
         let unlisted_files = stats.len() - listed;
         let empty = |stat| FileDiff { stat, rows: Vec::new(), is_cut: false };
         let mut files: Vec<_> = stats.into_iter().take(listed).map(empty).collect();
         if listed > 0 {
             let budget = budget - listed * FILE_OVERHEAD;
-            store.patch(from, to, false, |patch| fill(&mut files, patch, budget))?;
+            store.patch(from, to, false, |patch| fill_rows(&mut files, patch, budget))?;
         }
         Ok(Self { stat, files, unlisted_files })
     }
 }
 
-/// Git gives the files in the same order here as in their statistics.
-fn fill(files: &mut [FileDiff], patch: &mut dyn BufRead, mut budget: usize) -> Result<()> {
+/// Gives each file its rows from the patch. Git lists the files in the same order there as in their
+/// statistics.
+fn fill_rows(files: &mut [FileDiff], patch: &mut dyn BufRead, mut budget: usize) -> Result<()> {
     // A lockfile must leave room for the files after it.
     let share = budget / files.len().min(4);
-    let (mut files, mut file) = (files.iter_mut(), None);
-    let (mut heading, mut room, mut numbers) = (Vec::new(), 0, None);
+    let mut files = files.iter_mut();
+    let mut file = None;
+    let mut file_heading = Vec::new();
+    let mut file_budget = 0;
+    let mut numbers = None;
     while let Some(line) = next_line(patch)? {
         if line.starts_with(b"diff ") {
             // A file that became a link comes twice.
-            if line != heading {
-                (file, heading, room) = (files.next(), line, share);
+            if line != file_heading {
+                file = files.next();
+                file_heading = line;
+                file_budget = share;
             }
             numbers = None;
-        } else if let Some(file) = file.as_mut().filter(|file| !file.is_cut)
-            && let Some(row) = row(&line, &mut numbers)
+        } else if let Some(file) = &mut file
+            && !file.is_cut
+            && let Some(row) = parse_row(&line, &mut numbers)
         {
             let cost = row.text.len() + LINE_OVERHEAD;
-            file.is_cut = cost > room.min(budget);
+            file.is_cut = cost > file_budget.min(budget);
             if !file.is_cut {
-                (room, budget) = (room - cost, budget - cost);
+                file_budget -= cost;
+                budget -= cost;
                 file.rows.push(row);
             }
         }
@@ -92,6 +103,7 @@ fn fill(files: &mut [FileDiff], patch: &mut dyn BufRead, mut budget: usize) -> R
     Ok(())
 }
 
+/// Reads a line, and replaces what is past `MAX_LINE_BYTES` with a count.
 fn next_line(patch: &mut dyn BufRead) -> Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     if patch.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
@@ -106,15 +118,21 @@ fn next_line(patch: &mut dyn BufRead) -> Result<Option<Vec<u8>>> {
     Ok(Some(line))
 }
 
-/// `numbers` are those of the next old and new line, once a hunk has begun.
-fn row(line: &[u8], numbers: &mut Option<[u64; 2]>) -> Option<Row> {
+/// The numbers of the next line in the old file and in the new one.
+struct LineNumbers {
+    old: u64,
+    new: u64,
+}
+
+/// Parses a line of a patch, unless it is not shown. `numbers` is set once a hunk has begun.
+fn parse_row(line: &[u8], numbers: &mut Option<LineNumbers>) -> Option<Row> {
     let line = String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(line));
     let note = |text: &str| Some(Row { kind: Kind::Note, number: None, text: text.to_owned() });
     let kind = match (line.as_bytes().first()?, numbers.is_some()) {
         (b'@', _) => {
             let start =
                 |index| line.split(' ').nth(index)?.get(1..)?.split(',').next()?.parse().ok();
-            *numbers = Some([start(1)?, start(2)?]);
+            *numbers = Some(LineNumbers { old: start(1)?, new: start(2)? });
             return note(&line);
         }
         (b'+', true) => Kind::Added,
@@ -131,7 +149,7 @@ fn row(line: &[u8], numbers: &mut Option<[u64; 2]>) -> Option<Row> {
         _ if line.starts_with("new mode") => return note("No longer executable"),
         _ => return None,
     };
-    let [old, new] = numbers.as_mut()?;
+    let LineNumbers { old, new } = numbers.as_mut()?;
     let number = Some(if kind == Kind::Removed { *old } else { *new });
     *old += u64::from(kind != Kind::Added);
     *new += u64::from(kind != Kind::Removed);
@@ -147,7 +165,7 @@ mod tests {
             FileStat { status: 'M', path: String::new(), renamed_from: None, added: 0, removed: 0 };
         let empty = |_| FileDiff { stat: stat.clone(), rows: Vec::new(), is_cut: false };
         let mut files: Vec<_> = (0..files).map(empty).collect();
-        fill(&mut files, &mut patch.as_bytes(), budget).unwrap();
+        fill_rows(&mut files, &mut patch.as_bytes(), budget).unwrap();
         files
     }
 

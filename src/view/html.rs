@@ -1,17 +1,14 @@
 //! Fills in HTML templates. Whatever a template prints is escaped, and shows its hidden characters.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, escape_formatter};
 use serde::Serialize;
 
-use super::money;
-use super::timeline::time;
+use super::format::{money, time_ms};
 use crate::text;
 
-/// A value never brings a line end with it, so a template prints text line by line.
+/// Renders a template. Line ends in values are escaped too, so a template prints text line by line.
 pub fn render(template: &'static str, values: &impl Serialize) -> Result<String> {
     let mut engine = Environment::new();
     let syntax = engine.syntax().to_builder().trim_blocks(true).lstrip_blocks(true).build()?;
@@ -25,7 +22,7 @@ pub fn render(template: &'static str, values: &impl Serialize) -> Result<String>
         _ => escape_formatter(out, state, value),
     });
     engine.add_filter("money", money);
-    engine.add_filter("time", |milliseconds: u64| time(Duration::from_millis(milliseconds)));
+    engine.add_filter("time", time_ms);
     engine.add_filter("counted", |number: u64, noun: &str| text::count(number, noun));
     engine.add_filter("grouped", |number: u64| indicatif::HumanCount(number).to_string());
     // A slash means nothing without a `<`, and paths stay searchable in the source.

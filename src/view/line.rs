@@ -1,4 +1,4 @@
-//! One line of output. No text gets into one without being defused.
+//! One line of terminal output. All text is sanitized on its way into one.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use crate::text::defuse_line;
 
-/// Colour only repeats what the words say.
+/// The colour or weight of some text. It only repeats what the words say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tone {
@@ -18,6 +18,7 @@ pub enum Tone {
     Bad,
 }
 
+/// A line made of parts, each with its tone.
 #[derive(Clone, Debug, Default)]
 pub struct Line(Vec<(Tone, String)>);
 
@@ -30,6 +31,7 @@ impl Line {
         Self::new(Tone::Plain, text)
     }
 
+    /// Appends a part.
     pub fn and(mut self, tone: Tone, text: impl AsRef<str>) -> Self {
         self.0.push((tone, defuse_line(text.as_ref())));
         self
@@ -39,21 +41,21 @@ impl Line {
         self.0.iter().map(|(tone, text)| (*tone, &**text))
     }
 
-    /// Without colour codes.
+    /// The line without colour codes.
     pub(super) fn text(&self) -> String {
         self.parts().map(|(_, text)| text).collect()
     }
 
-    /// "warning: text", with the label in its tone.
+    /// A line such as "warning: text", with the label in this tone.
     pub fn labelled(tone: Tone, label: &str, text: impl AsRef<str>) -> Self {
         Self::new(tone, format!("{label}: ")).and(Tone::Plain, text)
     }
 }
 
 impl fmt::Display for Line {
-    /// With colour codes, which the output stream strips where they are not wanted.
+    /// Writes the line with colour codes, which the output stream strips where they are not wanted.
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|(tone, text)| {
+        for (tone, text) in &self.0 {
             let style = match tone {
                 Tone::Plain => Style::new(),
                 Tone::Strong => Style::new().bold(),
@@ -62,7 +64,8 @@ impl fmt::Display for Line {
                 Tone::Warning => AnsiColor::Yellow.on_default(),
                 Tone::Bad => AnsiColor::Red.on_default(),
             };
-            write!(f, "{style}{text}{style:#}")
-        })
+            write!(f, "{style}{text}{style:#}")?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,8 @@
-//! What people see. Text reaches a terminal through [`Line`] and a page through `html`, which defuse it.
+//! Everything that is shown to people. Text reaches a terminal through [`Line`] and a page through
+//! `html`, and both sanitize it.
 
 mod diff;
+mod format;
 mod github;
 mod html;
 mod line;
@@ -16,12 +18,13 @@ mod tests;
 mod timeline;
 mod watch;
 
+pub use format::{diff_stat, money};
 pub use line::{Line, Tone};
 pub use patch::{patch_line, print_patch};
 pub use progress::{check_result, describe, findings, last_verdict};
 pub use queue::{queue_news, task_trail};
 pub use report::{is_report, report};
 pub use stdout::{if_anyone_reads, is_reader_gone, print, print_bytes, print_json, print_table};
-pub use summary::{diff_stat, money, summarize};
+pub use summary::summarize;
 pub use terminal::Terminal;
 pub use watch::{Scope, watch};

@@ -1,96 +1,48 @@
-//! The lines that each journal record becomes, during a run and in `logs`.
+//! Turns each journal record into progress lines, during a run and in `logs`.
 
-use std::time::Duration;
-
-use super::Line;
-use super::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
-use super::summary::diff_stat;
+use super::format::{diff_stat, time, time_ms};
+use super::line::Line;
+use super::line::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
 use crate::agent;
 use crate::config::Settings;
 use crate::config::policy::Phase;
-use crate::config::units::Span;
 use crate::config::until::Until;
 use crate::journal::event::{
-    ActivityKind, CheckRun, Claim, Flag, Lineage, Refusal, Start, all_passed,
+    ActivityKind, CheckRun, Claim, Decision, Flag, Lineage, Progress, Refusal, Start, all_passed,
 };
 use crate::journal::{Event, Record, RunState};
 use crate::text;
 
-/// Of a failed check. The agent gets more, and the log file has all.
+/// How many lines of a failed check's output are shown. The agent gets more, and the log file has
+/// all.
 const OUTPUT_LINES: usize = 12;
 
-/// `state` includes the record.
+/// The lines to show for a record, if any. `state` includes the record.
 pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
     let settings = &state.start.settings;
     let line = |tone, text: String| vec![Line::new(tone, text)];
     match &record.event {
         Event::Started(start) => started(start),
-        Event::Resumed { .. } => line(
-            Strong,
-            format!(
-                "Resuming run {} after {}",
-                state.start.run,
-                text::count(state.iterations(), "iteration")
-            ),
-        ),
+        Event::Resumed { .. } => {
+            let iterations = text::count(state.iterations(), "iteration");
+            line(Strong, format!("Resuming run {} after {iterations}", state.start.run))
+        }
         Event::Notice { text } => line(Plain, text.clone()),
         Event::Warning { text } => vec![Line::labelled(Warning, "warning", text)],
-        Event::Baseline { checks } if !all_passed(checks) => {
-            let failing: Vec<_> = checks
-                .iter()
-                .filter(|check| !check.end.is_success())
-                .map(|check| format!("`{}`", check.command))
-                .collect();
-            let (fails, it) = if failing.len() == 1 { ("fails", "it") } else { ("fail", "them") };
-            let mut note = format!(
-                "{} already {fails} on the starting tree, so the run must make {it} pass",
-                failing.join(" and ")
-            );
-            if let Some(obstacle) = checks.iter().find_map(|check| check.obstacle.as_ref()) {
-                note += &format!(". It {obstacle}");
-            }
-            vec![Line::labelled(Warning, "note", note)]
-        }
+        Event::Baseline { checks } if !all_passed(checks) => vec![failing_baseline(checks)],
         Event::IterationStarted { iteration, agent } => {
             let agent =
                 if state.start.agents.len() > 1 { format!(" ({agent})") } else { String::new() };
             vec![Line::default(), Line::new(Strong, format!("Iteration {iteration}{agent}"))]
         }
-        Event::Progressed(progress) => {
-            let what = match settings.until.iter().find(|until| until.path().is_some()) {
-                Some(Until::Bdd(_)) => "Features",
-                Some(Until::Prd(_)) => "Stories",
-                _ => "Plan",
-            };
-            line(
-                Strong,
-                format!(
-                    "{}{what}: {progress} done",
-                    if state.iterations() > 0 { "  " } else { "" }
-                ),
-            )
-        }
+        Event::Progressed(progress) => vec![checklist_progress(*progress, state)],
         Event::StepStarted { step } => {
             let name = state.current_step().map_or("", |step| &step.name);
-            vec![
-                Line::default(),
-                Line::new(
-                    Strong,
-                    format!("Step {} of {}: {name}", step + 1, state.start.purpose.steps().len()),
-                ),
-            ]
+            let steps = state.start.purpose.steps().len();
+            let heading = format!("Step {} of {steps}: {name}", step + 1);
+            vec![Line::default(), Line::new(Strong, heading)]
         }
-        Event::Reviewed(decision) => {
-            let note = decision.note.as_ref().map(|note| format!(", with the note: {note}"));
-            line(
-                Plain,
-                format!(
-                    "  {}{}",
-                    if decision.discard { "Discarded" } else { "Accepted" },
-                    note.unwrap_or_default()
-                ),
-            )
-        }
+        Event::Reviewed(decision) => vec![review_decision(decision)],
         Event::Imported => line(Plain, "The record ends here. Its work is judged anew".into()),
         Event::Activity { kind, text } => match kind {
             ActivityKind::Message | ActivityKind::Stdout => quote("│", Plain, text.lines()),
@@ -99,26 +51,26 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
             ActivityKind::ToolError => quote("!", Quiet, text.lines()),
         },
         Event::ModelRefused { what } => line(Warning, format!("  Refused {what}")),
-        // The summary repeats each once, and the journal has them all.
+        // A refusal is shown only the first time. The summary repeats it, and the journal has all.
         Event::Connection { to, refusal: Some(refusal), .. } if state.is_first_refusal => {
             line(Warning, format!("  Refused {to}: {refusal}"))
         }
         Event::Waiting { reason, wait_ms } => {
-            line(Warning, format!("  Waiting {}: {reason}", time(*wait_ms)))
+            line(Warning, format!("  Waiting {}: {reason}", time_ms(*wait_ms)))
         }
         Event::Tick => {
-            let rest =
-                state.waiting.as_ref().and_then(|(_, end)| end.duration_since(record.time()).ok());
-            rest.map(|rest| Line::new(Quiet, format!("  Waiting {} more", Span(rest).rounded())))
-                .into_iter()
-                .collect()
+            let Some((_, end)) = &state.waiting else { return Vec::new() };
+            match end.duration_since(record.time()) {
+                Ok(rest) => line(Quiet, format!("  Waiting {} more", time(rest))),
+                Err(_) => Vec::new(),
+            }
         }
         Event::AgentEnded(agent) if !agent.end.is_success() => line(
             Warning,
             format!(
                 "  The agent {} after {}",
                 agent.end.describe(Phase::Agent, settings),
-                time(agent.duration_ms)
+                time_ms(agent.duration_ms)
             ),
         ),
         Event::IterationVoided => {
@@ -148,6 +100,42 @@ pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
     }
 }
 
+fn failing_baseline(checks: &[CheckRun]) -> Line {
+    let failing: Vec<_> = checks
+        .iter()
+        .filter(|check| !check.end.is_success())
+        .map(|check| format!("`{}`", check.command))
+        .collect();
+    let fails = if failing.len() == 1 { "fails" } else { "fail" };
+    let it = if failing.len() == 1 { "it" } else { "them" };
+    let mut note = format!(
+        "{} already {fails} on the starting tree, so the run must make {it} pass",
+        failing.join(" and ")
+    );
+    if let Some(obstacle) = checks.iter().find_map(|check| check.obstacle.as_ref()) {
+        note += &format!(". It {obstacle}");
+    }
+    Line::labelled(Warning, "note", note)
+}
+
+fn checklist_progress(progress: Progress, state: &RunState) -> Line {
+    let what = match state.start.settings.until.iter().find(|until| until.path().is_some()) {
+        Some(Until::Bdd(_)) => "Features",
+        Some(Until::Prd(_)) => "Stories",
+        _ => "Plan",
+    };
+    let indent = if state.iterations() > 0 { "  " } else { "" };
+    Line::new(Strong, format!("{indent}{what}: {progress} done"))
+}
+
+fn review_decision(decision: &Decision) -> Line {
+    let result = if decision.discard { "Discarded" } else { "Accepted" };
+    match &decision.note {
+        Some(note) => Line::plain(format!("  {result}, with the note: {note}")),
+        None => Line::plain(format!("  {result}")),
+    }
+}
+
 fn started(start: &Start) -> Vec<Line> {
     let first = &start.agents[0];
     let agent = if first.agent == agent::COMMAND { "your command" } else { &first.agent };
@@ -171,6 +159,7 @@ fn started(start: &Start) -> Vec<Line> {
     lines
 }
 
+/// Describes the last judged iteration: its changes, the guards' findings and the checks.
 pub fn last_verdict(state: &RunState) -> Vec<Line> {
     let Some(verdict) = state.last_verdict() else { return Vec::new() };
     let changes = match &state.history[..] {
@@ -193,12 +182,9 @@ pub fn last_verdict(state: &RunState) -> Vec<Line> {
             format!("  Note: open items have vanished: {}", text::list(&verdict.vanished, 3)),
         ));
     }
-    lines.extend(
-        verdict
-            .checks
-            .iter()
-            .flat_map(|check| check_result(check, verdict.clean, &state.start.settings)),
-    );
+    for check in &verdict.checks {
+        lines.extend(check_result(check, verdict.clean, &state.start.settings));
+    }
     if verdict.claim == Claim::Done
         && verdict.passed.is_none()
         && !state.start.settings.checks_suffice()
@@ -210,25 +196,22 @@ pub fn last_verdict(state: &RunState) -> Vec<Line> {
     lines
 }
 
-pub fn findings(refusals: &[Refusal], flags: &[Flag]) -> Vec<Line> {
-    let refusals = refusals
-        .iter()
-        .map(|refusal| Line::new(Bad, format!("  ✗ Refused {}: {}", refusal.path, refusal.reason)));
-    refusals
-        .chain(
-            flags
-                .iter()
-                .map(|flag| Line::new(Warning, format!("  Note {}: {}", flag.path, flag.text))),
-        )
-        .collect()
+/// A line for each refusal and each warning of the guards.
+pub fn findings(refusals: &[Refusal], warnings: &[Flag]) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for refusal in refusals {
+        lines.push(Line::new(Bad, format!("  ✗ Refused {}: {}", refusal.path, refusal.reason)));
+    }
+    for warning in warnings {
+        lines.push(Line::new(Warning, format!("  Note {}: {}", warning.path, warning.text)));
+    }
+    lines
 }
 
+/// A line for a check's result, followed by the end of its output if it failed.
 pub fn check_result(check: &CheckRun, is_clean: bool, settings: &Settings) -> Vec<Line> {
-    let detail = format!(
-        " ({}{})",
-        time(check.duration_ms),
-        if is_clean { ", on a clean copy" } else { "" }
-    );
+    let clean = if is_clean { ", on a clean copy" } else { "" };
+    let detail = format!(" ({}{clean})", time_ms(check.duration_ms));
     if check.end.is_success() {
         let flaky = if check.attempts > 1 {
             format!(" at attempt {}, so it is flaky", check.attempts)
@@ -242,18 +225,13 @@ pub fn check_result(check: &CheckRun, is_clean: bool, settings: &Settings) -> Ve
     let how = check.end.describe(Phase::Checks, settings);
     let output =
         check.excerpt.lines().skip(check.excerpt.lines().count().saturating_sub(OUTPUT_LINES));
-    [
-        vec![Line::new(Bad, format!("  ✗ `{}` {how}", check.command)).and(Quiet, detail)],
-        quote("┆", Quiet, output),
-    ]
-    .concat()
+    let mut lines =
+        vec![Line::new(Bad, format!("  ✗ `{}` {how}", check.command)).and(Quiet, detail)];
+    lines.extend(quote("┆", Quiet, output));
+    lines
 }
 
-/// The mark keeps an agent's lines from passing for ralphbox's own.
+/// Puts a mark before each line, so that an agent's output cannot pass for ralphbox's own.
 fn quote<'a>(mark: &str, tone: Tone, lines: impl Iterator<Item = &'a str>) -> Vec<Line> {
     lines.map(|line| Line::new(Quiet, format!("  {mark} ")).and(tone, line)).collect()
-}
-
-fn time(milliseconds: u64) -> String {
-    Span(Duration::from_millis(milliseconds)).rounded()
 }

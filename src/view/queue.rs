@@ -1,30 +1,31 @@
-//! What a queue says as it works, and a task's history.
+//! The progress lines of a queue, and the history of one task.
 
-use super::{Line, Tone, money};
+use super::format::money;
+use super::line::{Line, Tone};
 use crate::journal::Event;
 use crate::queue::{Entry, News, Status, TaskEvent, TaskHistory};
 use crate::text;
 
-/// `None` for what is too frequent to tell of.
-pub fn queue_news(news: News) -> Option<Line> {
-    let about = |task: &str, tone, text: String| {
+/// The line to show for an event of the queue. `None` for events that are too frequent to show.
+pub fn queue_news(event: News) -> Option<Line> {
+    let task_line = |task: &str, tone, text: String| {
         Line::new(Tone::Quiet, format!("[{task}] ")).and(tone, text)
     };
-    Some(match news {
+    Some(match event {
         News::Note(text) => Line::plain(text),
         News::Warning(text) => Line::labelled(Tone::Warning, "warning", text),
         News::Run { task, record, state } => match &record.event {
             Event::Judged(verdict) => {
                 let result = if verdict.passed.is_some() { "passed" } else { "did not pass" };
-                about(task, Tone::Plain, format!("iteration {} {result}", state.iterations()))
+                task_line(task, Tone::Plain, format!("iteration {} {result}", state.iterations()))
             }
-            Event::Warning { text } => about(task, Tone::Warning, text.clone()),
-            Event::Waiting { .. } => about(task, Tone::Warning, state.activity()),
+            Event::Warning { text } => task_line(task, Tone::Warning, text.clone()),
+            Event::Waiting { .. } => task_line(task, Tone::Warning, state.activity()),
             _ => return None,
         },
         News::Trail(Entry { task, event, .. }) => {
             let (tone, text) = describe(event)?;
-            about(task, tone, text)
+            task_line(task, tone, text)
         }
     })
 }
@@ -51,35 +52,40 @@ fn describe(event: &TaskEvent) -> Option<(Tone, String)> {
     })
 }
 
+/// Describes a task's status, runs and results. Without `in_full`, it leaves out a success's
+/// reason, and all but three warnings of each run.
 pub fn task_trail(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
     let heading =
         Line::new(Tone::Strong, id).and(Tone::Plain, format!("  {}  {}", task.status, task.title));
     let mut details = Vec::new();
     for run in &task.runs {
-        let end = run.report.as_ref().map_or("not ended".into(), |report| {
-            let cost = report.metered.then(|| format!(", {}", money(run.spent.cost_usd)));
-            format!(
-                "{}, {}{}",
-                report.outcome,
-                text::count(report.iterations, "iteration"),
-                cost.unwrap_or_default()
-            )
-        });
+        let mut end = String::from("not ended");
+        if let Some(report) = &run.report {
+            end = format!("{}, {}", report.outcome, text::count(report.iterations, "iteration"));
+            if report.metered {
+                end += &format!(", {}", money(run.spent.cost_usd));
+            }
+        }
         details.push(format!("run {} ({}, round {}): {end}", run.run, run.purpose, run.round));
-        let flags = run.report.iter().flat_map(|report| &report.flags);
-        details.extend(
-            flags
-                .take(if in_full { usize::MAX } else { 3 })
-                .map(|flag| format!("  flagged: {flag}")),
-        );
+        let warnings = run.report.iter().flat_map(|report| &report.flags);
+        for warning in warnings.take(if in_full { usize::MAX } else { 3 }) {
+            details.push(format!("  flagged: {warning}"));
+        }
     }
-    let delivered = task.commit.as_ref().zip(task.branch.as_ref());
-    details
-        .extend(delivered.map(|(commit, branch)| format!("commit {} on {branch}", commit.short())));
-    details.extend(task.pull_request.iter().map(|url| format!("pull request {url}")));
+    if let Some(commit) = &task.commit
+        && let Some(branch) = &task.branch
+    {
+        details.push(format!("commit {} on {branch}", commit.short()));
+    }
+    if let Some(url) = &task.pull_request {
+        details.push(format!("pull request {url}"));
+    }
     details.extend(task.follow_ups.iter().map(|title| format!("follow-up: {title}")));
-    let is_plain = task.status.is_success() && !in_full;
-    details.extend((!is_plain && !task.reason.is_empty()).then(|| task.reason.clone()));
-    let details = details.iter().map(|detail| Line::plain(format!("  {detail}")));
-    [Line::default(), heading].into_iter().chain(details).collect()
+    let shows_reason = in_full || !task.status.is_success();
+    if shows_reason && !task.reason.is_empty() {
+        details.push(task.reason.clone());
+    }
+    let mut lines = vec![Line::default(), heading];
+    lines.extend(details.iter().map(|detail| Line::plain(format!("  {detail}"))));
+    lines
 }

@@ -1,14 +1,14 @@
-//! Data on standard output.
+//! Prints data on standard output.
 
 use std::fmt;
 use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::{Line, Tone};
+use super::line::{Line, Tone};
 use crate::text::defuse_json;
 
-/// Whoever reads the output has seen enough.
+/// The error for a standard output that its reader has closed, as `head` does.
 #[derive(Debug)]
 struct ReaderGone;
 
@@ -18,46 +18,54 @@ impl fmt::Display for ReaderGone {
     }
 }
 
-/// For the result of a write to standard output, whose broken pipe is unlike any other.
-pub(super) fn written<T>(result: io::Result<T>) -> Result<()> {
+/// Gives a broken pipe on standard output an error of its own, so that it can be told from any
+/// other broken pipe.
+pub(super) fn map_broken_pipe<T>(result: io::Result<T>) -> Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => anyhow::bail!(ReaderGone),
         other => Ok(other.map(drop)?),
     }
 }
 
+/// Whether the error is only that standard output was closed.
 pub fn is_reader_gone(error: &anyhow::Error) -> bool {
     error.is::<ReaderGone>()
 }
 
-/// For a command whose exit code must tell its verdict, whether or not anyone reads to the end.
+/// Ignores a closed standard output. For a command whose exit code must give its verdict, whether
+/// or not anyone reads to the end.
 pub fn if_anyone_reads(printed: Result<()>) -> Result<()> {
-    printed.or_else(|error| if is_reader_gone(&error) { Ok(()) } else { Err(error) })
+    match printed {
+        Err(error) if is_reader_gone(&error) => Ok(()),
+        other => other,
+    }
 }
 
-/// Only for what is safe to show as it is.
+/// Prints bytes without sanitizing them. Only for what is safe to show as it is.
 pub fn print_bytes(bytes: &[u8]) -> Result<()> {
-    written(io::stdout().write_all(bytes))
+    map_broken_pipe(io::stdout().write_all(bytes))
 }
 
 pub fn print(lines: &[Line]) -> Result<()> {
     let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
-    written(anstream::stdout().write_all(text.as_bytes()))
+    map_broken_pipe(anstream::stdout().write_all(text.as_bytes()))
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    written(writeln!(io::stdout(), "{}", defuse_json(&serde_json::to_string(value)?)))
+    map_broken_pipe(writeln!(io::stdout(), "{}", defuse_json(&serde_json::to_string(value)?)))
 }
 
-/// The first row is the heading.
+/// Prints rows in aligned columns. The first row is the heading.
 pub fn print_table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
-    let line = |(index, row): (usize, &[String; N])| {
+    let mut lines = Vec::new();
+    for (index, row) in rows.iter().enumerate() {
         let cells: Vec<String> =
             row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        Line::new(if index == 0 { Tone::Strong } else { Tone::Plain }, cells.join("  ").trim_end())
-    };
-    print(&rows.iter().enumerate().map(line).collect::<Vec<_>>())
+        let tone = if index == 0 { Tone::Strong } else { Tone::Plain };
+        lines.push(Line::new(tone, cells.join("  ").trim_end()));
+    }
+    print(&lines)
 }

@@ -1,100 +1,85 @@
-//! The few lines that say how a run stands, and what to type next.
+//! The summary of a run: its outcome, its result, and the commands to type next.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Line, Tone};
+use super::format::{diff_stat, money, time, tone_of};
+use super::line::{Line, Tone};
+use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
-use crate::config::units::Span;
 use crate::journal::RunState;
-use crate::journal::event::{CheckRun, DiffStat, Guard, NetworkRefusal, Outcome, Stop};
+use crate::journal::event::{CheckRun, Guard, NetworkRefusal, Outcome, Refusal, Stop};
 use crate::text::{self, shell_word};
 use crate::workspace::{FileStat, Store};
 
+/// The most items that a section shows.
 const MAX_ITEMS: usize = 10;
 
-pub fn money(usd: f64) -> String {
-    if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") }
+/// A section of the summary.
+pub(super) struct Section {
+    pub label: &'static str,
+    pub items: Vec<String>,
 }
 
-pub fn diff_stat(stat: DiffStat) -> String {
-    format!("{}, +{} -{}", text::count(stat.files, "file"), stat.added, stat.removed)
-}
-
-pub(super) fn tone_of(outcome: Outcome) -> Tone {
-    match outcome {
-        Outcome::Complete => Tone::Good,
-        Outcome::Running => Tone::Strong,
-        Outcome::Error => Tone::Bad,
-        _ => Tone::Warning,
-    }
-}
-
+/// The summary that ends a run, and that `status` prints.
 pub fn summarize(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Line>> {
     let tone = tone_of(stop.outcome);
     let mut lines = vec![Line::labelled(tone, &stop.outcome.to_string(), &stop.reason)];
-    lines.extend(stop.hint.iter().map(|hint| Line::labelled(Tone::Strong, "hint", hint)));
-    for (label, items) in rows(state, stop, store)? {
-        let more =
-            items.len().checked_sub(MAX_ITEMS + 1).map(|more| format!("and {} more", more + 1));
-        for (index, item) in items.into_iter().take(MAX_ITEMS).chain(more).enumerate() {
-            let tone = if label == "Review" { Tone::Warning } else { Tone::Quiet };
-            lines.push(
-                Line::new(tone, format!("  {:9}", if index == 0 { label } else { "" }))
-                    .and(Tone::Plain, item),
-            );
+    if let Some(hint) = &stop.hint {
+        lines.push(Line::labelled(Tone::Strong, "hint", hint));
+    }
+    for Section { label, mut items } in sections(state, stop, store)? {
+        if items.len() > MAX_ITEMS {
+            let more = items.len() - MAX_ITEMS;
+            items.truncate(MAX_ITEMS);
+            items.push(format!("and {more} more"));
+        }
+        let tone = if label == "Review" { Tone::Warning } else { Tone::Quiet };
+        for (index, item) in items.into_iter().enumerate() {
+            let label = if index == 0 { label } else { "" };
+            lines.push(Line::new(tone, format!("  {label:9}")).and(Tone::Plain, item));
         }
     }
     Ok(lines)
 }
 
-/// The summary below its first line, as labels with their items.
-pub(super) fn rows(
-    state: &RunState,
-    stop: &Stop,
-    store: &Store,
-) -> Result<Vec<(&'static str, Vec<String>)>> {
-    let rows = [
-        ("Review", review(state, store)),
-        (
-            "Run",
-            vec![format!(
-                "{}, {} in {}",
-                state.start.run,
-                text::count(state.iterations(), "iteration"),
-                Span(state.active).rounded()
-            )],
-        ),
-        ("Progress", progress(state)),
-        ("Result", result(state, stop, store)?),
-        ("Checks", checks(state)),
-        ("Cost", cost(state)),
-        ("Started", start(state)),
-        ("Refused", refusals(state)),
-        ("Warning", state.warnings.clone()),
-        ("Next", next_steps(state, stop)),
-    ];
-    Ok(rows.into())
+/// The summary below its first line. A section may have no items.
+pub(super) fn sections(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Section>> {
+    let iterations = text::count(state.iterations(), "iteration");
+    let run = format!("{}, {iterations} in {}", state.start.run, time(state.active));
+    let section = |label, items| Section { label, items };
+    Ok(vec![
+        section("Review", needs_attention(state, store)),
+        section("Run", vec![run]),
+        section("Progress", progress(state)),
+        section("Result", result(state, stop, store)?),
+        section("Checks", checks(state)),
+        section("Cost", vec![cost(state)]),
+        section("Started", starting_point(state)),
+        section("Refused", refusals(state)),
+        section("Warning", state.warnings.clone()),
+        section("Next", next_commands(state, stop)),
+    ])
 }
 
-/// What needs a person's eye, the most serious first.
-fn review(state: &RunState, store: &Store) -> Vec<String> {
-    let flags = state.flags.iter().map(|flag| format!("{}: {}", flag.path, flag.text));
-    let vanished = state.vanished.iter().map(|name| format!("an open item vanished: {name}"));
-    let untested = state.tip_verified.iter().flatten().filter(|check| check.found_no_tests);
-    let untested = untested.map(|check| format!("`{}` found no tests to run", check.command));
-    vanished
-        .chain(left_out(state, store))
-        .chain(flags)
-        .chain(untested)
-        .chain(
-            state
-                .flaky
-                .iter()
-                .map(|command| format!("`{command}` is flaky: it passed only on a retry")),
-        )
-        .collect()
+/// What a person should look at, the most serious first.
+fn needs_attention(state: &RunState, store: &Store) -> Vec<String> {
+    let mut items = Vec::new();
+    for name in &state.vanished {
+        items.push(format!("an open item vanished: {name}"));
+    }
+    items.extend(left_out(state, store));
+    for warning in &state.flags {
+        items.push(format!("{}: {}", warning.path, warning.text));
+    }
+    for check in state.tip_verified.iter().flatten().filter(|check| check.found_no_tests) {
+        items.push(format!("`{}` found no tests to run", check.command));
+    }
+    for command in &state.flaky {
+        items.push(format!("`{command}` is flaky: it passed only on a retry"));
+    }
+    items
 }
 
 /// The agent's work that is not in the result, and how to get it.
@@ -116,61 +101,56 @@ fn left_out(state: &RunState, store: &Store) -> Vec<String> {
 }
 
 fn progress(state: &RunState) -> Vec<String> {
-    let steps = state.start.purpose.steps().len();
-    let step = state
-        .current_step()
-        .map(|step| format!("step {} of {steps}: {}", state.step_index() + 1, step.name));
-    step.into_iter().chain(state.progress.map(|progress| format!("{progress} done"))).collect()
+    let mut items = Vec::new();
+    if let Some(step) = state.current_step() {
+        let steps = state.start.purpose.steps().len();
+        items.push(format!("step {} of {steps}: {}", state.step_index() + 1, step.name));
+    }
+    if let Some(progress) = state.progress {
+        items.push(format!("{progress} done"));
+    }
+    items
 }
 
 fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
-    let origin = &state.start.origin.commit;
-    let mut items = Vec::new();
-    if state.commits > 0 {
-        let work = format!(
-            "{} ({})",
-            text::count(state.commits, "commit"),
-            diff_stat(FileStat::total(&store.file_stats(origin, &state.tip)?))
-        );
-        items.push(match &state.landed {
-            Some(_) if state.lasting_landing().is_none() => {
-                format!("{work}, for the queue to deliver")
-            }
-            Some(landing) if landing.commit == state.tip => {
-                format!("{work} on the branch {}", landing.branch)
-            }
-            Some(landing) => format!(
-                "{work} passed; {} is on the branch {}",
-                landing.commit.short(),
-                landing.branch
-            ),
-            None if stop.outcome == Outcome::Complete && !state.start.is_replay() => {
-                format!("{work}, for `apply` to bring in")
-            }
-            None => format!("{work} passed; nothing has landed"),
-        });
-    } else {
-        items.push(
-            if stop.outcome == Outcome::Complete && !state.start.is_replay() {
-                "nothing changed, so there is no branch"
-            } else {
-                "nothing has passed or landed"
-            }
-            .into(),
-        );
-    }
-    if !state.unconfirmed.is_empty() && stop.outcome != Outcome::Complete {
+    let is_complete = stop.outcome == Outcome::Complete;
+    let mut items = vec![passed_work(state, is_complete, store)?];
+    if !is_complete && !state.unconfirmed.is_empty() {
         items.push("the last of them has not been checked on a clean copy yet".into());
     }
-    let unchecked = if stop.outcome == Outcome::Complete || state.has_work_passed() {
-        Vec::new()
-    } else {
-        store.file_stats(&state.tip, &state.work)?
-    };
-    items.extend((!unchecked.is_empty()).then(|| {
-        format!("work that has not passed is saved ({})", diff_stat(FileStat::total(&unchecked)))
-    }));
+    if !is_complete && !state.has_work_passed() {
+        let unchecked = store.file_stats(&state.tip, &state.work)?;
+        if !unchecked.is_empty() {
+            let size = diff_stat(FileStat::total(&unchecked));
+            items.push(format!("work that has not passed is saved ({size})"));
+        }
+    }
     Ok(items)
+}
+
+/// Says how much work has passed, and where it is.
+fn passed_work(state: &RunState, is_complete: bool, store: &Store) -> Result<String> {
+    let has_result = is_complete && !state.start.is_replay();
+    if state.commits == 0 && has_result {
+        return Ok("nothing changed, so there is no branch".into());
+    }
+    if state.commits == 0 {
+        return Ok("nothing has passed or landed".into());
+    }
+    let files = store.file_stats(&state.start.origin.commit, &state.tip)?;
+    let commits = text::count(state.commits, "commit");
+    let work = format!("{commits} ({})", diff_stat(FileStat::total(&files)));
+    Ok(match &state.landed {
+        Some(_) if state.lasting_landing().is_none() => format!("{work}, for the queue to deliver"),
+        Some(landing) if landing.commit == state.tip => {
+            format!("{work} on the branch {}", landing.branch)
+        }
+        Some(landing) => {
+            format!("{work} passed; {} is on the branch {}", landing.commit.short(), landing.branch)
+        }
+        None if has_result => format!("{work}, for `apply` to bring in"),
+        None => format!("{work} passed; nothing has landed"),
+    })
 }
 
 fn checks(state: &RunState) -> Vec<String> {
@@ -183,14 +163,11 @@ fn checks(state: &RunState) -> Vec<String> {
     match state.last_verdict() {
         Some(verdict) if verdict.is_pending() => vec!["not run: the step is not done yet".into()],
         _ if !state.start.is_checked() && state.is_at_last_step() => {
-            vec![
-                if state.current_step().is_some() {
-                    "none for the last step, so the final files are unchecked"
-                } else {
-                    "none: this work is unchecked"
-                }
-                .into(),
-            ]
+            if state.current_step().is_some() {
+                vec!["none for the last step, so the final files are unchecked".into()]
+            } else {
+                vec!["none: this work is unchecked".into()]
+            }
         }
         Some(verdict) if !verdict.refusals.is_empty() => {
             vec!["not run: the last iteration was refused".into()]
@@ -205,96 +182,117 @@ fn checks(state: &RunState) -> Vec<String> {
     }
 }
 
-fn cost(state: &RunState) -> Vec<String> {
-    let spent = state.spent();
-    vec![match state.start.metered {
-        true => format!(
-            "{} ({} tokens in, {} out)",
-            money(spent.cost_usd),
-            spent.tokens.input,
-            spent.tokens.output
-        ),
-        false if state.start.settings.replies.is_some() => "none: the replies were recorded".into(),
-        false => "not metered".into(),
-    }]
-}
-
-fn start(state: &RunState) -> Vec<String> {
-    let origin = &state.start.origin;
-    let untracked = if origin.untracked.is_empty() {
-        String::new()
+fn cost(state: &RunState) -> String {
+    if state.start.metered {
+        let spent = state.spent();
+        let tokens = spent.tokens;
+        format!("{} ({} tokens in, {} out)", money(spent.cost_usd), tokens.input, tokens.output)
+    } else if state.start.settings.replies.is_some() {
+        "none: the replies were recorded".into()
     } else {
-        format!(", with the untracked {}", text::list(&origin.untracked, 8))
-    };
-    let uncommitted = (origin.head.as_ref() != Some(&origin.commit)
-        && !state.start.settings.no_git)
-        .then(|| format!("from a commit of your uncommitted changes{untracked}"));
-    uncommitted
-        .into_iter()
-        .chain(origin.left_out.iter().map(|file| format!("without {}: {}", file.path, file.reason)))
-        .collect()
+        "not metered".into()
+    }
 }
 
+/// How the starting files differ from the checkout's `HEAD`.
+fn starting_point(state: &RunState) -> Vec<String> {
+    let origin = &state.start.origin;
+    let mut items = Vec::new();
+    if origin.head.as_ref() != Some(&origin.commit) && !state.start.settings.no_git {
+        let mut item = String::from("from a commit of your uncommitted changes");
+        if !origin.untracked.is_empty() {
+            item += &format!(", with the untracked {}", text::list(&origin.untracked, 8));
+        }
+        items.push(item);
+    }
+    for file in &origin.left_out {
+        items.push(format!("without {}: {}", file.path, file.reason));
+    }
+    items
+}
+
+/// The files, hosts and tools that were refused, each with the flag that would allow it.
 fn refusals(state: &RunState) -> Vec<String> {
-    let files =
-        state.last_verdict().into_iter().flat_map(|verdict| &verdict.refusals).map(|refusal| {
-            let flag = match refusal.guard {
-                Guard::Protected | Guard::WeakenedTests => " (--unprotect allows it)",
-                Guard::Secret => " (--allow-secret allows it)",
-                Guard::Filter => " (--unprotect lets it land as the agent wrote it)",
-                Guard::Size | Guard::Path | Guard::Submodule | Guard::Notebook | Guard::Method => {
-                    ""
-                }
-            };
-            format!("{}: {}{flag}", refusal.path, refusal.reason)
-        });
+    let mut items = Vec::new();
+    if let Some(verdict) = state.last_verdict() {
+        items.extend(verdict.refusals.iter().map(refused_file));
+    }
     let mut seen = BTreeSet::new();
-    let hosts =
-        state.refused_hosts.iter().filter(|(to, _)| seen.insert(to)).map(|(to, refusal)| {
-            let pattern = shell_word(&to.as_pattern());
-            match refusal {
-                NetworkRefusal::Unlisted
-                | NetworkRefusal::NotReadOnly(_)
-                | NetworkRefusal::RegistriesClosed(_) => {
-                    format!("{to}: {refusal} (--allow-host {pattern} opens it)")
-                }
-                NetworkRefusal::PrivateAddress => {
-                    format!("{to}: {refusal} (--private-host {pattern} allows that)")
-                }
-                _ => format!("{to}: {refusal}"),
-            }
-        });
-    files.chain(hosts).chain(state.refused_at_model_door.iter().cloned()).collect()
+    for (to, refusal) in &state.refused_hosts {
+        if seen.insert(to) {
+            items.push(refused_host(to, refusal));
+        }
+    }
+    items.extend(state.refused_at_model_door.iter().cloned());
+    items
 }
 
-fn next_steps(state: &RunState, stop: &Stop) -> Vec<String> {
-    let run = &state.start.run;
-    let is_applied = state.applied.as_ref() == Some(&state.tip);
-    let flags = stop.resume_flags.as_ref().map(|flags| format!(" {flags}")).unwrap_or_default();
-    let checked = (state.commits > 0, format!("diff {run}"));
-    let unchecked = (state.work != state.start.origin.commit, format!("diff {run} --unchecked"));
-    let steps = match (stop.outcome, &state.start.queue_task) {
-        (Outcome::Running, _) => {
-            vec![(true, format!("logs {run} -f")), (true, format!("stop {run}"))]
-        }
-        (Outcome::Complete, _) if state.start.is_replay() => vec![checked],
-        _ if state.start.is_replay() => vec![unchecked],
-        (outcome, Some(task)) => vec![
-            (true, format!("queue status {}", shell_word(task))),
-            if outcome == Outcome::Complete { checked } else { unchecked },
-        ],
-        (Outcome::Complete, None) => {
-            vec![checked, (state.commits > 0 && !is_applied, format!("apply {run}"))]
-        }
-        (_, None) => vec![
-            (true, format!("resume {run}{flags}")),
-            (state.commits > 0 && !is_applied, format!("apply {run} --partial")),
-            unchecked,
-        ],
+fn refused_file(refusal: &Refusal) -> String {
+    let hint = match refusal.guard {
+        Guard::Protected | Guard::WeakenedTests => " (--unprotect allows it)",
+        Guard::Secret => " (--allow-secret allows it)",
+        Guard::Filter => " (--unprotect lets it land as the agent wrote it)",
+        Guard::Size | Guard::Path | Guard::Submodule | Guard::Notebook | Guard::Method => "",
     };
-    steps
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, step)| format!("ralphbox {step}"))
-        .collect()
+    format!("{}: {}{hint}", refusal.path, refusal.reason)
+}
+
+fn refused_host(to: &Endpoint, refusal: &NetworkRefusal) -> String {
+    let pattern = shell_word(&to.as_pattern());
+    match refusal {
+        NetworkRefusal::Unlisted
+        | NetworkRefusal::NotReadOnly(_)
+        | NetworkRefusal::RegistriesClosed(_) => {
+            format!("{to}: {refusal} (--allow-host {pattern} opens it)")
+        }
+        NetworkRefusal::PrivateAddress => {
+            format!("{to}: {refusal} (--private-host {pattern} allows that)")
+        }
+        _ => format!("{to}: {refusal}"),
+    }
+}
+
+/// The commands that the user may want next.
+fn next_commands(state: &RunState, stop: &Stop) -> Vec<String> {
+    let run = &state.start.run;
+    if stop.outcome == Outcome::Running {
+        return vec![format!("ralphbox logs {run} -f"), format!("ralphbox stop {run}")];
+    }
+    let is_complete = stop.outcome == Outcome::Complete;
+    let can_apply = state.commits > 0 && state.applied.as_ref() != Some(&state.tip);
+    let diff = diff_command(state, is_complete);
+    let mut commands = Vec::new();
+    if state.start.is_replay() {
+        commands.extend(diff);
+    } else if let Some(task) = &state.start.queue_task {
+        commands.push(format!("ralphbox queue status {}", shell_word(task)));
+        commands.extend(diff);
+    } else if is_complete {
+        commands.extend(diff);
+        if can_apply {
+            commands.push(format!("ralphbox apply {run}"));
+        }
+    } else {
+        commands.push(match &stop.resume_flags {
+            Some(flags) => format!("ralphbox resume {run} {flags}"),
+            None => format!("ralphbox resume {run}"),
+        });
+        if can_apply {
+            commands.push(format!("ralphbox apply {run} --partial"));
+        }
+        commands.extend(diff);
+    }
+    commands
+}
+
+/// The command that shows the run's work, if there is any.
+fn diff_command(state: &RunState, is_complete: bool) -> Option<String> {
+    let run = &state.start.run;
+    if is_complete && state.commits > 0 {
+        Some(format!("ralphbox diff {run}"))
+    } else if !is_complete && state.work != state.start.origin.commit {
+        Some(format!("ralphbox diff {run} --unchecked"))
+    } else {
+        None
+    }
 }

@@ -1,4 +1,4 @@
-//! Progress on standard error.
+//! Prints progress on standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,8 +7,10 @@ use std::time::{Duration, SystemTime};
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
+use super::format::money;
 use super::github::{self, Groups};
-use super::{Line, Tone, describe, money};
+use super::line::{Line, Tone};
+use super::progress::describe;
 use crate::backlog::Backlog;
 use crate::config::units::Span;
 use crate::journal::{Event, Observer, Record, RunState};
@@ -16,9 +18,10 @@ use crate::problem::Problem;
 use crate::sandbox::docker::Progress;
 use crate::text::defuse_line;
 
-const GAP: &str = "[some progress is left out; `ralphbox logs` has all of it]\n";
+const GAP_NOTICE: &str = "[some progress is left out; `ralphbox logs` has all of it]\n";
 
-/// On a terminal, the last line is a status line. In a pipe there is none.
+/// A handle on standard error. On a terminal, the last line is a status line. In a pipe there is
+/// none.
 #[derive(Clone, Default)]
 pub struct Terminal {
     status: Arc<Mutex<Option<ProgressBar>>>,
@@ -26,12 +29,12 @@ pub struct Terminal {
     countdown: Arc<Mutex<Option<SystemTime>>>,
     groups: Arc<Mutex<Groups>>,
     backlog: Backlog,
-    /// Whether the last text was dropped, for a reader that is too far behind.
+    /// Whether the last text was dropped, because the reader is too far behind.
     has_gap: Arc<AtomicBool>,
 }
 
 impl Terminal {
-    /// A run goes on when nobody reads its progress any more, so errors are ignored.
+    /// Prints lines. A run goes on when nobody reads its progress any more, so errors are ignored.
     pub fn say(&self, lines: &[Line]) {
         self.write(&lines.iter().map(|line| format!("{line}\n")).collect::<String>());
     }
@@ -40,23 +43,25 @@ impl Terminal {
         if text.is_empty() {
             return;
         }
-        let gap = if self.has_gap.load(Ordering::Relaxed) { GAP } else { "" };
-        let (status, text) = (self.status.clone(), format!("{gap}{text}"));
-        let is_taken = self.backlog.push(text.len(), move || {
+        let gap = if self.has_gap.load(Ordering::Relaxed) { GAP_NOTICE } else { "" };
+        let status = self.status.clone();
+        let text = format!("{gap}{text}");
+        let is_queued = self.backlog.push(text.len(), move || {
             let write = || drop(anstream::stderr().write_all(text.as_bytes()));
             match &*status.lock().unwrap_or_else(PoisonError::into_inner) {
                 Some(status) => status.suspend(write),
                 None => write(),
             }
         });
-        self.has_gap.store(!is_taken, Ordering::Relaxed);
+        self.has_gap.store(!is_queued, Ordering::Relaxed);
     }
 
     fn set_status(&self, text: &str) {
         if !io::stderr().is_terminal() {
             return;
         }
-        let (terminal, text) = (self.clone(), defuse_line(text));
+        let terminal = self.clone();
+        let text = defuse_line(text);
         self.backlog.push(text.len(), move || {
             let mut status = terminal.status.lock().unwrap_or_else(PoisonError::into_inner);
             status.get_or_insert_with(|| terminal.spinner()).set_message(text);
@@ -80,7 +85,7 @@ impl Terminal {
         spinner
     }
 
-    /// Also waits for what was said to be written, so that other output can follow.
+    /// Removes the status line, and waits for pending output, so that other output can follow.
     pub fn clear_status(&self) {
         let status = self.status.clone();
         self.backlog.push(0, move || {
@@ -91,11 +96,12 @@ impl Terminal {
         self.flush();
     }
 
-    /// Waits for what was said to be written, unless nobody reads it.
+    /// Waits for pending output to be written, unless nobody reads it.
     pub fn flush(&self) {
         self.backlog.flush();
     }
 
+    /// Shows the progress of pulling or building an image.
     pub fn image_progress(&self, progress: Progress) {
         match progress {
             Progress::Step(text) => self.say(&[Line::plain(text)]),
@@ -103,56 +109,58 @@ impl Terminal {
         }
     }
 
-    fn tell(&self, record: &Record, state: &RunState) {
+    fn print_record(&self, record: &Record, state: &RunState) {
         let lines = describe(record, state);
-        if github::is_the_runner() {
+        if github::is_running_in_actions() {
             // Held throughout, so that runs side by side do not write into each other's groups.
             let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
-            self.write(&groups.around(record, state, &lines));
+            self.write(&groups.wrap(record, state, &lines));
         } else {
             self.say(&lines);
         }
         self.publish(record, state);
     }
 
-    /// Keeps the job's summary and the step's outputs, under GitHub Actions.
+    /// Under GitHub Actions, updates the job's summary and the step's outputs.
     pub fn publish(&self, record: &Record, state: &RunState) {
         if let Err(error) = github::publish(record, state) {
             self.say(&[Line::labelled(Tone::Warning, "warning", format!("{error:#}"))]);
         }
     }
 
+    /// A journal's observer that prints each record and updates the status line.
     pub fn observer(&self) -> Observer {
         let terminal = self.clone();
         Box::new(move |record, state| {
-            terminal.tell(record, state);
-            *terminal.countdown.lock().unwrap_or_else(PoisonError::into_inner) =
-                state.waiting.as_ref().map(|(_, end)| *end);
-            let spent = state.start.metered.then(|| {
-                format!(
-                    ", {} of {}",
-                    money(state.settled.cost_usd),
-                    money(state.start.settings.max_cost.0)
-                )
-            });
-            match (&record.event, &state.waiting) {
-                (Event::Ended(_), _) => terminal.set_status("cleaning up"),
-                (_, Some((reason, _))) => terminal.set_status(reason),
-                _ => terminal.set_status(&(state.activity() + &spent.unwrap_or_default())),
-            }
+            terminal.print_record(record, state);
+            terminal.update_status(record, state);
         })
     }
 
-    /// One line for the cause, and one for the next step.
+    fn update_status(&self, record: &Record, state: &RunState) {
+        *self.countdown.lock().unwrap_or_else(PoisonError::into_inner) =
+            state.waiting.as_ref().map(|(_, end)| *end);
+        if matches!(record.event, Event::Ended(_)) {
+            self.set_status("cleaning up");
+        } else if let Some((reason, _)) = &state.waiting {
+            self.set_status(reason);
+        } else if state.start.metered {
+            let spent = money(state.settled.cost_usd);
+            let limit = money(state.start.settings.max_cost.0);
+            self.set_status(&format!("{}, {spent} of {limit}", state.activity()));
+        } else {
+            self.set_status(&state.activity());
+        }
+    }
+
+    /// Prints an error: one line for the cause, and one for the next step.
     pub fn error(&self, error: &anyhow::Error) {
         self.clear_status();
         self.write(self.groups.lock().unwrap_or_else(PoisonError::into_inner).close());
-        let hint = Problem::hint_for(error).map(|hint| Line::labelled(Tone::Strong, "hint", hint));
-        self.say(
-            &[Line::labelled(Tone::Bad, "error", format!("{error:#}"))]
-                .into_iter()
-                .chain(hint)
-                .collect::<Vec<_>>(),
-        );
+        let mut lines = vec![Line::labelled(Tone::Bad, "error", format!("{error:#}"))];
+        if let Some(hint) = Problem::hint_for(error) {
+            lines.push(Line::labelled(Tone::Strong, "hint", hint));
+        }
+        self.say(&lines);
     }
 }

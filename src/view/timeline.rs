@@ -6,23 +6,25 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::Tone;
-use crate::config::units::Span;
+use super::line::Tone;
 use crate::journal::event::{AgentEnd, Verdict, all_passed};
 use crate::journal::{Event, Oid, Reader, Record, RunFolder, RunState};
 use crate::text;
 
-/// Different ones, of each kind. An agent can be refused without end, and the journal has them all.
+/// How many different refusals of each kind are listed. An agent can be refused without end, and
+/// the journal has them all.
 const MAX_REFUSALS: usize = 100;
 
+/// A second fold of a journal, which keeps every iteration.
 #[derive(Default)]
 pub struct Timeline {
     pub entries: Vec<Entry>,
-    /// In the order in which each first came.
+    /// The distinct refusals, in the order in which each first came.
     pub refusals: Vec<Refused>,
-    /// Refusals for which there was no room.
+    /// How many refusals there was no room for.
     pub unlisted_refusals: u64,
-    kept: BTreeMap<Barrier, usize>,
+    /// How many of each kind `refusals` has.
+    listed: BTreeMap<Barrier, usize>,
 }
 
 /// An iteration, with any earlier attempts that the provider cut short.
@@ -31,21 +33,23 @@ pub struct Entry {
     pub agent: String,
     /// The name of its workflow step.
     pub step: Option<String>,
-    /// In the run's working time.
+    /// When it began and ended, in the run's working time.
     pub began: Duration,
     pub ended: Duration,
-    /// The run's spend when it began, and when it ended.
-    pub spent: (f64, f64),
+    /// The run's total spend when it began, and when it ended.
+    pub usd_before: f64,
+    pub usd_after: f64,
     pub before: Oid,
     pub after: Oid,
     pub agent_end: Option<AgentEnd>,
     pub verdict: Option<Verdict>,
-    /// A person threw its work away.
+    /// Whether a person discarded its work.
     pub is_discarded: bool,
-    /// It comes from an exported record, whose verdicts this run does not rely on.
+    /// Whether it comes from an exported record, whose verdicts this run does not rely on.
     pub is_imported: bool,
 }
 
+/// The kind of thing that was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Barrier {
     Network,
@@ -53,17 +57,18 @@ pub enum Barrier {
     File,
 }
 
+/// One distinct refusal, with how often it happened.
 #[derive(Serialize)]
 pub struct Refused {
     pub barrier: Barrier,
     pub what: String,
     pub why: String,
     pub times: u64,
-    /// The first in which it happened. None during setup.
+    /// The first iteration in which it happened. `None` during setup.
     pub iteration: Option<u32>,
 }
 
-/// How an iteration stands.
+/// An iteration's status, as a sign, a word and a colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Mark {
     pub sign: &'static str,
@@ -87,9 +92,10 @@ impl Mark {
 
 impl Entry {
     pub fn mark(&self) -> Mark {
-        match self.is_discarded {
-            true => Mark { sign: "←", word: "discarded", tone: Tone::Quiet },
-            false => Mark::of(self.verdict.as_ref()),
+        if self.is_discarded {
+            Mark { sign: "←", word: "discarded", tone: Tone::Quiet }
+        } else {
+            Mark::of(self.verdict.as_ref())
         }
     }
 
@@ -98,7 +104,7 @@ impl Entry {
     }
 
     pub fn cost_usd(&self) -> f64 {
-        (self.spent.1 - self.spent.0).max(0.0)
+        (self.usd_after - self.usd_before).max(0.0)
     }
 
     /// The first words of the agent's final message.
@@ -129,13 +135,16 @@ impl Timeline {
         Ok((timeline, state))
     }
 
-    /// `state` includes the record.
+    /// Updates the timeline with the next record. `state` includes the record.
     pub fn apply(&mut self, record: &Record, state: &RunState) {
         if let Event::IterationStarted { iteration, agent } = &record.event {
-            self.begin(*iteration, agent, state);
+            self.begin_entry(*iteration, agent, state);
         }
-        if let Some(entry) = self.entries.last_mut().filter(|entry| entry.verdict.is_none()) {
-            (entry.ended, entry.spent.1) = (state.active, state.spent().cost_usd);
+        if let Some(entry) = self.entries.last_mut()
+            && entry.verdict.is_none()
+        {
+            entry.ended = state.active;
+            entry.usd_after = state.spent().cost_usd;
             match &record.event {
                 Event::AgentEnded(end) => entry.agent_end = Some(end.clone()),
                 Event::Collected(collection) => entry.after = collection.snapshot.clone(),
@@ -145,37 +154,44 @@ impl Timeline {
         }
         match &record.event {
             Event::Connection { to, refusal: Some(why), .. } => {
-                self.refuse(Barrier::Network, &to.to_string(), &why.to_string())
+                self.add_refusal(Barrier::Network, &to.to_string(), &why.to_string())
             }
-            Event::Reviewed(decision) => self
-                .entries
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.is_discarded |= decision.discard),
+            Event::Reviewed(decision) => {
+                if let Some(last) = self.entries.last_mut() {
+                    last.is_discarded |= decision.discard;
+                }
+            }
             Event::Reopened => {
-                self.entries.last_mut().into_iter().for_each(|last| last.verdict = None)
+                if let Some(last) = self.entries.last_mut() {
+                    last.verdict = None;
+                }
             }
             Event::Confirmed { iteration, commit, checks } => {
                 let entry = self.entries.iter_mut().rfind(|entry| entry.number == *iteration);
                 if let Some(verdict) = entry.and_then(|entry| entry.verdict.as_mut()) {
-                    verdict.passed = all_passed(checks).then(|| commit.clone());
-                    (verdict.checks, verdict.clean) = (checks.clone(), true);
+                    verdict.passed = if all_passed(checks) { Some(commit.clone()) } else { None };
+                    verdict.checks = checks.clone();
+                    verdict.clean = true;
                 }
             }
-            Event::Imported => self
-                .entries
-                .iter_mut()
-                .for_each(|entry| entry.is_imported = entry.verdict.is_some()),
-            Event::ModelRefused { what } => {
-                self.refuse(Barrier::Tool, what, "the policy does not allow it")
+            Event::Imported => {
+                for entry in &mut self.entries {
+                    entry.is_imported = entry.verdict.is_some();
+                }
             }
-            Event::Judged(verdict) => (verdict.refusals.iter())
-                .for_each(|refusal| self.refuse(Barrier::File, &refusal.path, &refusal.reason)),
+            Event::ModelRefused { what } => {
+                self.add_refusal(Barrier::Tool, what, "the policy does not allow it")
+            }
+            Event::Judged(verdict) => {
+                for refusal in &verdict.refusals {
+                    self.add_refusal(Barrier::File, &refusal.path, &refusal.reason);
+                }
+            }
             _ => {}
         }
     }
 
-    fn begin(&mut self, number: u32, agent: &str, state: &RunState) {
+    fn begin_entry(&mut self, number: u32, agent: &str, state: &RunState) {
         let voided = self.entries.pop_if(|entry| entry.verdict.is_none());
         let spent = state.spent().cost_usd;
         self.entries.push(Entry {
@@ -184,7 +200,8 @@ impl Timeline {
             step: state.current_step().map(|step| step.name.clone()),
             began: voided.as_ref().map_or(state.active, |entry| entry.began),
             ended: state.active,
-            spent: voided.map_or((spent, spent), |entry| entry.spent),
+            usd_before: voided.as_ref().map_or(spent, |entry| entry.usd_before),
+            usd_after: voided.as_ref().map_or(spent, |entry| entry.usd_after),
             before: state.iteration_base.clone(),
             after: state.work.clone(),
             agent_end: None,
@@ -194,23 +211,24 @@ impl Timeline {
         });
     }
 
-    fn refuse(&mut self, barrier: Barrier, what: &str, why: &str) {
+    fn add_refusal(&mut self, barrier: Barrier, what: &str, why: &str) {
         let is_same =
-            |old: &&mut Refused| (old.barrier, &*old.what, &*old.why) == (barrier, what, why);
-        let kept = self.kept.entry(barrier).or_default();
+            |old: &&mut Refused| old.barrier == barrier && old.what == what && old.why == why;
+        let listed = self.listed.entry(barrier).or_default();
         match self.refusals.iter_mut().find(is_same) {
             Some(old) => old.times += 1,
-            None if *kept == MAX_REFUSALS => self.unlisted_refusals += 1,
+            None if *listed == MAX_REFUSALS => self.unlisted_refusals += 1,
             None => {
-                *kept += 1;
+                *listed += 1;
                 let iteration = self.entries.last().map(|entry| entry.number);
-                let (what, why) = (what.to_owned(), why.to_owned());
-                self.refusals.push(Refused { barrier, what, why, times: 1, iteration });
+                self.refusals.push(Refused {
+                    barrier,
+                    what: what.to_owned(),
+                    why: why.to_owned(),
+                    times: 1,
+                    iteration,
+                });
             }
         }
     }
-}
-
-pub fn time(duration: Duration) -> String {
-    Span(duration).rounded()
 }

@@ -1,12 +1,16 @@
-//! Under GitHub Actions: a log group for each iteration, the job's summary and the step's outputs.
+//! Output for GitHub Actions: a log group for each iteration, the job's summary and the step's
+//! outputs.
 
 use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::format::diff_stat;
+use super::html;
+use super::line::Line;
+use super::summary::summarize;
 use super::timeline::{Entry, Mark, Timeline};
-use super::{Line, diff_stat, html, summarize};
 use crate::journal::event::{Stop, Summary};
 use crate::journal::{Event, Record, RunFolder, RunId, RunState};
 use crate::text::{self, defuse_line};
@@ -17,20 +21,22 @@ const MAX_SUMMARY_BYTES: u64 = 1 << 20;
 const MAX_SUMMARY_ITERATIONS: usize = 100;
 const MAX_SUMMARY_LINE_CHARS: usize = 500;
 
-pub fn is_the_runner() -> bool {
+pub fn is_running_in_actions() -> bool {
     std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
 }
 
-/// Groups do not nest, so each line of an iteration finds its group open or opens it again.
+/// Tracks the log group that is open. Groups do not nest, so each line of an iteration finds its
+/// group open or opens it again.
 #[derive(Default)]
 pub struct Groups {
+    /// The run and the iteration of the open group.
     open: Option<(RunId, u32)>,
     first_run: Option<RunId>,
 }
 
 impl Groups {
-    /// A record's lines, with the runner's commands around them.
-    pub fn around(&mut self, record: &Record, state: &RunState, lines: &[Line]) -> String {
+    /// Returns a record's lines, with the commands that open and close their group.
+    pub fn wrap(&mut self, record: &Record, state: &RunState, lines: &[Line]) -> String {
         let run = &state.start.run;
         let iteration = match record.event {
             Event::Judged(_) => state.last.as_ref(),
@@ -38,21 +44,24 @@ impl Groups {
             _ => state.current.as_ref(),
         };
         let group = iteration.map(|iteration| (run.clone(), iteration.number));
-        let whose = match self.first_run.get_or_insert_with(|| run.clone()) == run {
-            true => String::new(),
-            false => defuse_line(&format!(" of run {run}")),
-        };
+        let is_first_run = self.first_run.get_or_insert_with(|| run.clone()) == run;
+        let whose =
+            if is_first_run { String::new() } else { defuse_line(&format!(" of run {run}")) };
         let title = group.as_ref().map(|(_, number)| format!("Iteration {number}{whose}"));
 
         let mut text = String::new();
         if self.open != group && (!lines.is_empty() || matches!(record.event, Event::Ended(_))) {
             text += self.close();
-            text.extend(title.iter().map(|title| format!("::group::{title}\n")));
+            if let Some(title) = &title {
+                text += &format!("::group::{title}\n");
+            }
             self.open = group;
         }
         text.extend(lines.iter().map(|line| format!("{line}\n")));
-        // Readable while the group is folded.
-        if let (Event::Judged(verdict), Some(title)) = (&record.event, title) {
+        // The result goes after the group, so that it shows while the group is folded.
+        if let Event::Judged(verdict) = &record.event
+            && let Some(title) = title
+        {
             let Mark { sign, word, tone } = Mark::of(Some(verdict));
             let result = format!("{sign} {title}: {word} ({})", diff_stat(verdict.stat));
             text += &format!("{}{}\n", self.close(), Line::new(tone, result));
@@ -60,20 +69,29 @@ impl Groups {
         text
     }
 
+    /// Returns the command that closes the open group, if there is one.
     pub fn close(&mut self) -> &'static str {
-        self.open.take().map_or("", |_| "::endgroup::\n")
+        if self.open.take().is_some() { "::endgroup::\n" } else { "" }
     }
 }
 
+/// Writes the step's outputs and the job's summary, when a run starts or ends.
 pub fn publish(record: &Record, state: &RunState) -> Result<()> {
+    if !is_running_in_actions() {
+        return Ok(());
+    }
     match &record.event {
-        _ if !is_the_runner() => Ok(()),
         // At once, so that a later step finds even a run that is killed.
         Event::Started(_) | Event::Resumed { .. } => {
             append("GITHUB_OUTPUT", &output("run", &json!(state.start.run)), u64::MAX)
         }
-        Event::Ended(ending) => append("GITHUB_OUTPUT", &outputs(&ending.summary)?, u64::MAX)
-            .and(append("GITHUB_STEP_SUMMARY", &summary(state, &ending.stop)?, MAX_SUMMARY_BYTES)),
+        Event::Ended(ending) => {
+            // The summary is written even if the outputs could not be.
+            let wrote_outputs = append("GITHUB_OUTPUT", &outputs(&ending.summary)?, u64::MAX);
+            let page = summary(state, &ending.stop)?;
+            let wrote_summary = append("GITHUB_STEP_SUMMARY", &page, MAX_SUMMARY_BYTES);
+            wrote_outputs.and(wrote_summary)
+        }
         _ => Ok(()),
     }
 }
@@ -81,14 +99,14 @@ pub fn publish(record: &Record, state: &RunState) -> Result<()> {
 /// The fields of `--json`, a line each.
 fn outputs(summary: &Summary) -> Result<String> {
     // The reason may be the agent's words, and workflows paste outputs into quotes in scripts.
-    let inert = |c| match c {
+    let harmless = |c| match c {
         '\'' | '`' => '’',
         '"' => '”',
         '$' => '＄',
         '\\' => '＼',
         other => other,
     };
-    let reason = defuse_line(&summary.reason).chars().map(inert).collect();
+    let reason = defuse_line(&summary.reason).chars().map(harmless).collect();
     let fields = serde_json::to_value(Summary { reason, ..summary.clone() })?;
     let fields = fields.as_object().into_iter().flatten();
     Ok(fields.map(|(name, value)| output(name, value)).collect())
@@ -102,8 +120,8 @@ fn output(name: &str, value: &Value) -> String {
     }
 }
 
-/// Text from the run stands only in `pre` and `code` within blocks of HTML. There GitHub reads no
-/// Markdown, and links no name or number.
+/// Renders the job's summary. Text from the run goes only in `pre` and `code` within blocks of
+/// HTML, where GitHub reads no Markdown, and links no name or number.
 fn summary(state: &RunState, stop: &Stop) -> Result<String> {
     let folder = RunFolder::of(state.start.run.clone())?;
     let (timeline, _) = Timeline::read(&folder, |_, _, _| {})?;
@@ -132,7 +150,7 @@ fn summary(state: &RunState, stop: &Stop) -> Result<String> {
     Ok(html::render(include_str!("summary.html"), &values)? + "\n")
 }
 
-/// To the file that the runner names in this variable.
+/// Appends to the file that the runner names in this variable, if it names one.
 fn append(variable: &str, text: &str, max_bytes: u64) -> Result<()> {
     let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) else {
         return Ok(());

@@ -1,12 +1,14 @@
-//! One page about a run, with no script and nothing from outside.
+//! The HTML report of a run: one page, with no script and no outside resources.
 
 mod chart;
 mod transcript;
 
+use std::io::{Read, Seek, SeekFrom};
 use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bstr::ByteSlice;
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -15,9 +17,10 @@ use sha2::{Digest, Sha256};
 use self::chart::Chart;
 use self::transcript::{Passage, Transcript};
 use super::diff::Diff;
-use super::summary::rows;
+use super::html;
+use super::progress::describe;
+use super::summary::sections;
 use super::timeline::{Entry, Mark, Refused, Timeline};
-use super::{describe, html};
 use crate::config::policy::Phase;
 use crate::journal::event::{CheckRun, Flag, Outcome, Refusal, Stop};
 use crate::journal::{Event, RunFolder, RunState};
@@ -25,32 +28,35 @@ use crate::text;
 use crate::workspace::Store;
 
 const STYLE: &str = include_str!("report.css");
-/// These keep the page quick to open. The iterations share theirs.
+/// Size limits that keep the page quick to open. All iterations share those for their diffs and
+/// transcripts.
 const RESULT_BYTES: usize = 1500 << 10;
 const UNCHECKED_BYTES: usize = 500 << 10;
 const ITERATION_DIFF_BYTES: usize = 1500 << 10;
 const TRANSCRIPT_BYTES: usize = 2000 << 10;
 const MIN_SHARE_BYTES: usize = 2 << 10;
+const PASSING_OUTPUT_BYTES: u64 = 2 << 10;
 const PASSING_OUTPUT_LINES: usize = 15;
-/// Refused files, and flags, of one iteration.
+/// The most refused files, and the most warnings, that are shown for one iteration.
 const MAX_NOTES: usize = 50;
 const MAX_TASK_CHARS: usize = 20_000;
 
+/// The values that `page.html` is rendered with.
 #[derive(Serialize)]
 struct Page<'a> {
     style: &'static str,
     style_hash: String,
     stop: &'a Stop,
     facts: Value,
-    /// What `status` says, by label.
-    said: Map<String, Value>,
-    /// Those that stand between the run and its end.
+    /// The sections of the summary, by label.
+    summary: Map<String, Value>,
+    /// The checks that keep the run from completing.
     failing: Vec<Check>,
     baseline: Vec<Check>,
     charts: Vec<Chart>,
     result: Diff,
     unchecked: Option<Diff>,
-    /// What came before the first iteration.
+    /// The progress lines before the first iteration.
     opening: Vec<Passage>,
     iterations: Vec<Iteration>,
     refusals: &'a [Refused],
@@ -67,8 +73,8 @@ struct Iteration {
     mark: Mark,
     headline: String,
     message: String,
-    /// How the agent ended, if not well.
-    trouble: Option<String>,
+    /// How the agent ended, if it did not succeed.
+    agent_failure: Option<String>,
     duration_ms: u64,
     cost_usd: f64,
     refusals: Vec<Refusal>,
@@ -87,16 +93,19 @@ struct Check {
     output: String,
 }
 
+/// Renders the report of a run.
 pub fn report(folder: &RunFolder) -> Result<String> {
-    // A first pass, for how the run stands and how many iterations share the room.
-    let (standing, stop) = RunState::read(folder)?;
-    let share = |bytes: usize| (bytes / standing.iterations().max(1) as usize).max(MIN_SHARE_BYTES);
-    let (mut transcripts, mut began) = (Vec::new(), None);
+    // A first pass finds the run's status, and how many iterations share the size limits.
+    let (first_pass, stop) = RunState::read(folder)?;
+    let share =
+        |bytes: usize| (bytes / first_pass.iterations().max(1) as usize).max(MIN_SHARE_BYTES);
+    let mut transcripts = Vec::new();
+    let mut began = None;
     let (timeline, state) = Timeline::read(folder, |record, state, timeline| {
         began.get_or_insert_with(|| record.at.clone());
         let count = timeline.entries.len() + 1;
         transcripts.resize_with(count, || Transcript::new(share(TRANSCRIPT_BYTES)));
-        // These have places of their own.
+        // The page shows these elsewhere.
         if !matches!(
             record.event,
             Event::StepStarted { .. } | Event::IterationStarted { .. } | Event::Judged(_)
@@ -105,7 +114,8 @@ pub fn report(folder: &RunFolder) -> Result<String> {
         }
     })?;
     let stop = state.ended.clone().unwrap_or(stop);
-    let (store, run) = (Store::open(folder), Run { folder, state: &state });
+    let store = Store::open(folder);
+    let run = ReportedRun { folder, state: &state };
     let opening = transcripts.remove(0).finish();
     let iterations: Vec<Iteration> = (timeline.entries.par_iter().zip(transcripts))
         .map(|(entry, transcript)| {
@@ -115,24 +125,26 @@ pub fn report(folder: &RunFolder) -> Result<String> {
         .collect::<Result<_>>()?;
 
     let is_complete = stop.outcome == Outcome::Complete;
-    let last = timeline.entries.iter().zip(&iterations).rfind(|(entry, _)| entry.verdict.is_some());
-    let last = last.filter(|(entry, _)| !is_complete && !entry.is_discarded);
-    let failing = last.into_iter().flat_map(|(_, iteration)| &iteration.checks);
-    let unchecked =
-        (!is_complete).then(|| Diff::read(&store, &state.tip, &state.work, UNCHECKED_BYTES));
     let task = fs_err::read_to_string(folder.task()).unwrap_or_default();
-    let said = rows(&state, &stop, &store)?;
+    let summary = sections(&state, &stop, &store)?;
     let page = Page {
         style: STYLE,
         style_hash: BASE64_STANDARD.encode(Sha256::digest(STYLE)),
         stop: &stop,
         facts: facts(&state, &began.unwrap_or_default()),
-        said: said.into_iter().map(|(label, items)| (label.into(), items.into())).collect(),
-        failing: failing.filter(|check| !check.passed).cloned().collect(),
+        summary: summary
+            .into_iter()
+            .map(|section| (section.label.into(), section.items.into()))
+            .collect(),
+        failing: if is_complete { Vec::new() } else { failing_checks(&timeline, &iterations) },
         baseline: run.checks(state.baseline.as_deref().unwrap_or_default(), "start"),
         charts: Chart::all(&timeline, &state),
         result: Diff::read(&store, &state.start.origin.commit, &state.tip, RESULT_BYTES)?,
-        unchecked: unchecked.transpose()?,
+        unchecked: if is_complete {
+            None
+        } else {
+            Some(Diff::read(&store, &state.tip, &state.work, UNCHECKED_BYTES)?)
+        },
         opening,
         iterations,
         refusals: &timeline.refusals,
@@ -142,9 +154,21 @@ pub fn report(folder: &RunFolder) -> Result<String> {
     html::render(concat!(include_str!("parts.html"), include_str!("page.html")), &page)
 }
 
-/// Picked one by one: the settings also hold variables, which the page's reader must not get.
+/// The checks that failed in the last judged iteration, unless that was discarded.
+fn failing_checks(timeline: &Timeline, iterations: &[Iteration]) -> Vec<Check> {
+    match timeline.entries.iter().zip(iterations).rfind(|(entry, _)| entry.verdict.is_some()) {
+        Some((entry, iteration)) if !entry.is_discarded => {
+            iteration.checks.iter().filter(|check| !check.passed).cloned().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The run's figures and settings for the page. They are picked one by one: the settings also hold
+/// variables, which the page's reader must not get.
 fn facts(state: &RunState, began: &str) -> Value {
-    let (start, settings) = (&state.start, &state.start.settings);
+    let start = &state.start;
+    let settings = &start.settings;
     let checks = start.checks_at(start.purpose.last_step());
     let milliseconds = |duration: Duration| duration.as_millis() as u64;
     json!({
@@ -171,28 +195,27 @@ fn facts(state: &RunState, began: &str) -> Value {
 
 /// Whether a file begins as every report does.
 pub fn is_report(file: std::fs::File) -> bool {
-    use std::io::Read;
-
-    use bstr::ByteSlice;
     let mut head = Vec::new();
     let marks = ["<!doctype html>", "default-src 'none'; style-src 'sha256-", "form-action 'none'"];
     file.take(4 << 10).read_to_end(&mut head).is_ok()
         && marks.iter().all(|mark| head.contains_str(mark))
 }
 
-struct Run<'a> {
+struct ReportedRun<'a> {
     folder: &'a RunFolder,
     state: &'a RunState,
 }
 
-impl Run<'_> {
+impl ReportedRun<'_> {
     fn iteration(&self, entry: &Entry, diff: Diff, transcript: Transcript) -> Iteration {
         let agent = entry.agent_end.as_ref();
-        let checks = entry.verdict.as_ref().map(|verdict| {
-            let rigour = if verdict.clean { "-clean" } else { "" };
-            self.checks(&verdict.checks, &format!("{}{rigour}", entry.number))
-        });
-        Iteration {
+        let agent_failure = match agent {
+            Some(agent) if !agent.end.is_success() => {
+                Some(agent.end.describe(Phase::Agent, &self.state.start.settings))
+            }
+            _ => None,
+        };
+        let mut iteration = Iteration {
             number: entry.number,
             agent: entry.agent.clone(),
             step: entry.step.clone(),
@@ -200,59 +223,56 @@ impl Run<'_> {
             mark: entry.mark(),
             headline: entry.headline(),
             message: text::clip(agent.map_or("", |agent| agent.message.trim()), 3000),
-            trouble: (agent.filter(|agent| !agent.end.is_success()))
-                .map(|agent| agent.end.describe(Phase::Agent, &self.state.start.settings)),
+            agent_failure,
             duration_ms: entry.duration().as_millis() as u64,
             cost_usd: entry.cost_usd(),
-            refusals: entry
-                .verdict
-                .iter()
-                .flat_map(|verdict| &verdict.refusals)
-                .take(MAX_NOTES)
-                .cloned()
-                .collect(),
-            flags: entry
-                .verdict
-                .iter()
-                .flat_map(|verdict| &verdict.flags)
-                .take(MAX_NOTES)
-                .cloned()
-                .collect(),
-            checks: checks.unwrap_or_default(),
+            refusals: Vec::new(),
+            flags: Vec::new(),
+            checks: Vec::new(),
             diff,
             transcript: transcript.finish(),
-        }
-    }
-
-    /// `log` begins the names of their log files.
-    fn checks(&self, checks: &[CheckRun], log: &str) -> Vec<Check> {
-        let check = |(index, run): (usize, &CheckRun)| {
-            let (how, retry) = match run.attempts {
-                _ if !run.end.is_success() => {
-                    (run.end.describe(Phase::Checks, &self.state.start.settings), None)
-                }
-                ..=1 => ("passed".into(), Some(String::new())),
-                last => (format!("passed at attempt {last}"), Some(format!("-try-{last}"))),
-            };
-            let output = retry.map_or(run.excerpt.clone(), |retry| {
-                let in_format_1 = || format!("{log}-check-{}{retry}.log", index + 1);
-                // A record's journal is a stranger's, and must name no file elsewhere.
-                let name = run.log.clone().filter(|name| !name.contains('/'));
-                self.end_of(&name.unwrap_or_else(in_format_1)).unwrap_or_default()
-            });
-            let (command, passed) = (run.command.clone(), run.end.is_success());
-            Check { command, passed, how, duration_ms: run.duration_ms, output }
         };
-        checks.iter().enumerate().map(check).collect()
+        if let Some(verdict) = &entry.verdict {
+            let clean = if verdict.clean { "-clean" } else { "" };
+            iteration.checks = self.checks(&verdict.checks, &format!("{}{clean}", entry.number));
+            iteration.refusals = verdict.refusals.iter().take(MAX_NOTES).cloned().collect();
+            iteration.flags = verdict.flags.iter().take(MAX_NOTES).cloned().collect();
+        }
+        iteration
     }
 
-    /// The journal keeps only the output of failures.
-    fn end_of(&self, log: &str) -> Result<String> {
-        use std::io::{Read, Seek, SeekFrom};
-        const MOST: u64 = 2 << 10;
-        let (mut file, mut bytes) = (fs_err::File::open(self.folder.logs().join(log))?, Vec::new());
-        let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST)))?;
-        file.take(MOST).read_to_end(&mut bytes)?;
+    /// The results of checks, each with its output. In journal format 1, the names of their log
+    /// files begin with `log_prefix`.
+    fn checks(&self, runs: &[CheckRun], log_prefix: &str) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for (index, run) in runs.iter().enumerate() {
+            let passed = run.end.is_success();
+            let how = if !passed {
+                run.end.describe(Phase::Checks, &self.state.start.settings)
+            } else if run.attempts > 1 {
+                format!("passed at attempt {}", run.attempts)
+            } else {
+                "passed".into()
+            };
+            // The journal keeps only the output of failures.
+            let output = if passed {
+                self.end_of_log(&log_name(run, log_prefix, index)).unwrap_or_default()
+            } else {
+                run.excerpt.clone()
+            };
+            let command = run.command.clone();
+            checks.push(Check { command, passed, how, duration_ms: run.duration_ms, output });
+        }
+        checks
+    }
+
+    /// Reads the last lines of a file in the run's `logs` folder.
+    fn end_of_log(&self, name: &str) -> Result<String> {
+        let mut file = fs_err::File::open(self.folder.logs().join(name))?;
+        let start = file.metadata()?.len().saturating_sub(PASSING_OUTPUT_BYTES);
+        let skipped = file.seek(SeekFrom::Start(start))?;
+        let mut bytes = Vec::new();
+        file.take(PASSING_OUTPUT_BYTES).read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes);
         let lines: Vec<String> = text.trim_end().lines().map(text::strip_colour).collect();
         // After a skip, the first line is only the end of one.
@@ -260,4 +280,16 @@ impl Run<'_> {
         let mark = if first > 0 { "[earlier output left out]\n" } else { "" };
         Ok(mark.to_owned() + &lines.get(first..).unwrap_or_default().join("\n"))
     }
+}
+
+/// The name of a check's log file: the recorded one, or else the one that journal format 1 gave it.
+fn log_name(run: &CheckRun, prefix: &str, index: usize) -> String {
+    // An imported journal is untrusted, and must not name a file outside `logs`.
+    if let Some(name) = &run.log
+        && !name.contains('/')
+    {
+        return name.clone();
+    }
+    let retry = if run.attempts > 1 { format!("-try-{}", run.attempts) } else { String::new() };
+    format!("{prefix}-check-{}{retry}.log", index + 1)
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 
 use crate::text;
-use crate::view::{Line, Tone};
+use crate::view::line::{Line, Tone};
 
 /// What a line costs on the page, besides its text.
 const LINE_OVERHEAD: usize = 16;
@@ -17,8 +17,9 @@ pub struct Passage {
     lines: Vec<String>,
 }
 
+/// Collects lines within a size limit, and drops those in the middle.
 pub struct Transcript {
-    /// For the start, and again for the end.
+    /// The limit in bytes for the first lines, and again for the last.
     half: usize,
     start: Vec<(Tone, String)>,
     start_bytes: usize,
@@ -29,14 +30,20 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn new(budget: usize) -> Self {
-        let (start, end) = (Vec::new(), VecDeque::new());
-        Self { half: budget / 2, start, start_bytes: 0, end, end_bytes: 0, left_out: 0 }
+        Self {
+            half: budget / 2,
+            start: Vec::new(),
+            start_bytes: 0,
+            end: VecDeque::new(),
+            end_bytes: 0,
+            left_out: 0,
+        }
     }
 
     pub fn extend(&mut self, lines: &[Line]) {
         for line in lines {
-            let (tone, text) =
-                (line.parts().last().map_or(Tone::Plain, |part| part.0), line.text());
+            let tone = line.parts().last().map_or(Tone::Plain, |(tone, _)| tone);
+            let text = line.text();
             let text = text.strip_prefix("  ").unwrap_or(&text).to_owned();
             if self.start_bytes < self.half {
                 self.start_bytes += text.len() + LINE_OVERHEAD;
@@ -54,16 +61,18 @@ impl Transcript {
         }
     }
 
-    pub fn finish(self) -> Vec<Passage> {
-        let gap = (self.left_out > 0).then(|| {
+    /// Groups the lines by tone, with a note where some were dropped.
+    pub fn finish(mut self) -> Vec<Passage> {
+        if self.left_out > 0 {
             let count = text::count(self.left_out, "line");
-            (Tone::Strong, format!("[{count} left out, which `ralphbox logs` has]"))
-        });
+            self.start
+                .push((Tone::Strong, format!("[{count} left out, which `ralphbox logs` has]")));
+        }
         let mut passages: Vec<Passage> = Vec::new();
-        for (tone, line) in self.start.into_iter().chain(gap).chain(self.end) {
-            match passages.last_mut().filter(|last| last.tone == tone) {
-                Some(last) => last.lines.push(line),
-                None => passages.push(Passage { tone, lines: vec![line] }),
+        for (tone, line) in self.start.into_iter().chain(self.end) {
+            match passages.last_mut() {
+                Some(last) if last.tone == tone => last.lines.push(line),
+                _ => passages.push(Passage { tone, lines: vec![line] }),
             }
         }
         passages

@@ -1,4 +1,4 @@
-//! What the dashboard holds, and what each key does to it.
+//! The dashboard's state, and what each key does to it.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
@@ -10,27 +10,30 @@ use super::pager::{Move, Pager};
 use super::panels;
 use super::runs::{Scope, Watched};
 use crate::journal::{Oid, RunId};
-use crate::view::{Line, Tone};
+use crate::view::line::{Line, Tone};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
-/// A file's time can be coarser than the clock.
+/// How far each scan looks back before the last one, since a file's time can be coarser than the
+/// clock.
 const SCAN_OVERLAP: Duration = Duration::from_secs(2);
 /// At the start, runs that ended this recently are listed too.
 const JUST_ENDED: Duration = Duration::from_secs(10 * 60);
 const MAX_ENDED_RUNS: usize = 10;
 
+/// The state of the dashboard.
 pub struct Board {
     scope: Scope,
     scanned: SystemTime,
-    /// Newest first.
+    /// The listed runs, newest first.
     pub runs: Vec<Watched>,
-    /// The run that a key was last pressed on. Until then the board keeps to a live one.
-    chosen: Option<RunId>,
+    /// The run that the user is working with. Without one, the dashboard follows a live run.
+    pinned: Option<RunId>,
     pub selected: usize,
     pub page: Page,
-    /// For the pages other than the activity, with what its lines were made from.
-    pub sheet: Pager,
-    source: Option<Source>,
+    /// The lines of the page, unless that is the activity, which each run has a pager for.
+    pub pager: Pager,
+    /// What the lines of `pager` were made from, so that they are rebuilt only when that changes.
+    source: Option<PageSource>,
     pub prompt: Option<Prompt>,
 }
 
@@ -38,17 +41,17 @@ pub struct Board {
 pub enum Page {
     Activity,
     Details,
-    /// Of the timeline's entry with this index, or of all the work.
+    /// The diff of the timeline's entry with this index, or of all the work.
     Diff(Option<usize>),
 }
 
 #[derive(PartialEq)]
-enum Source {
-    Records(u64, bool),
+enum PageSource {
+    Records { count: u64, is_running: bool },
     Commits(Oid, Oid),
 }
 
-/// Takes the place of the list of keys, until the next key.
+/// A question or message that replaces the list of keys, until the next key.
 pub enum Prompt {
     ConfirmStop,
     Message(Line),
@@ -56,88 +59,102 @@ pub enum Prompt {
 
 impl Board {
     pub fn new(scope: Scope) -> Result<Self> {
-        let mut board = Self {
+        let mut dashboard = Self {
             scope,
             scanned: SystemTime::now() - JUST_ENDED,
             runs: Vec::new(),
-            chosen: None,
+            pinned: None,
             selected: 0,
             page: Page::Activity,
-            sheet: Pager::at_start(),
+            pager: Pager::at_start(),
             source: None,
             prompt: None,
         };
-        board.scan()?;
-        if board.runs.is_empty() {
-            board.runs.extend(board.scope.latest()?.map(Watched::open).transpose()?);
+        dashboard.scan()?;
+        if dashboard.runs.is_empty()
+            && let Some(latest) = dashboard.scope.latest()?
+        {
+            dashboard.runs.push(Watched::open(latest)?);
         }
-        Ok(board)
+        Ok(dashboard)
     }
 
+    /// Reads what is new in each journal, looks for new runs, and updates the page.
     pub fn refresh(&mut self) {
         self.runs.iter_mut().for_each(Watched::catch_up);
         let shown = self.runs.get(self.selected).filter(|run| run.is_running());
-        let shown = self.chosen.clone().or(shown.map(|run| run.folder.id.clone()));
+        let shown = self.pinned.clone().or(shown.map(|run| run.folder.id.clone()));
         if !self.scanned.elapsed().is_ok_and(|since| since < SCAN_INTERVAL)
             && let Err(error) = self.scan()
         {
-            self.complain(&error);
+            self.show_error(&error);
         }
-        let position = |is_it: &dyn Fn(&Watched) -> bool| self.runs.iter().position(is_it);
-        self.selected = position(&|run| Some(&run.folder.id) == shown.as_ref())
-            .or(position(&Watched::is_running))
+        self.selected = self
+            .runs
+            .iter()
+            .position(|run| Some(&run.folder.id) == shown.as_ref())
+            .or_else(|| self.runs.iter().position(Watched::is_running))
             .unwrap_or(0);
-        if let Err(error) = self.fill_sheet() {
-            self.complain(&error);
+        if let Err(error) = self.update_page() {
+            self.show_error(&error);
         }
     }
 
+    /// Adds the runs that were active since the last scan, and drops the oldest that have ended.
     fn scan(&mut self) -> Result<()> {
         let since = std::mem::replace(&mut self.scanned, SystemTime::now()) - SCAN_OVERLAP;
-        let mut room = MAX_ENDED_RUNS;
+        let mut ended_slots = MAX_ENDED_RUNS;
         for folder in self.scope.active(since)? {
             let is_new = self.runs.iter().all(|run| run.folder.id != folder.id);
-            if is_new && (folder.is_live() || room > 0) {
-                room -= usize::from(room > 0 && !folder.is_live());
+            if is_new && (folder.is_live() || ended_slots > 0) {
+                if ended_slots > 0 && !folder.is_live() {
+                    ended_slots -= 1;
+                }
                 // One that cannot be opened must not hide the others.
                 match Watched::open(folder) {
                     Ok(run) => self.runs.push(run),
-                    Err(error) => self.complain(&error),
+                    Err(error) => self.show_error(&error),
                 }
             }
         }
         self.runs.sort_by(|a, b| b.folder.id.cmp(&a.folder.id));
         let mut ended = 0;
         self.runs.retain(|run| {
-            ended += usize::from(!run.is_running());
+            if !run.is_running() {
+                ended += 1;
+            }
             run.is_running()
                 || ended <= MAX_ENDED_RUNS
-                || self.chosen.as_ref() == Some(&run.folder.id)
+                || self.pinned.as_ref() == Some(&run.folder.id)
         });
         Ok(())
     }
 
-    fn fill_sheet(&mut self) -> Result<()> {
+    fn update_page(&mut self) -> Result<()> {
         let Some(run) = self.runs.get(self.selected) else { return Ok(()) };
         let source = match self.page {
             Page::Activity => return Ok(()),
-            Page::Details => Source::Records(run.records, run.is_running()),
+            Page::Details => {
+                PageSource::Records { count: run.records, is_running: run.is_running() }
+            }
             Page::Diff(index) => match index.and_then(|index| run.timeline.entries.get(index)) {
-                Some(entry) => Source::Commits(entry.before.clone(), entry.after.clone()),
-                None => {
-                    Source::Commits(run.state.start.origin.commit.clone(), run.state.work.clone())
-                }
+                Some(entry) => PageSource::Commits(entry.before.clone(), entry.after.clone()),
+                None => PageSource::Commits(
+                    run.state.start.origin.commit.clone(),
+                    run.state.work.clone(),
+                ),
             },
         };
         if self.source.as_ref() != Some(&source) {
-            self.sheet.replace(match self.source.insert(source) {
-                Source::Records(..) => panels::details(run)?,
-                Source::Commits(from, to) => panels::diff(run, from, to)?,
+            self.pager.replace(match self.source.insert(source) {
+                PageSource::Records { .. } => panels::details(run)?,
+                PageSource::Commits(from, to) => panels::diff(run, from, to)?,
             });
         }
         Ok(())
     }
 
+    /// Handles a key. Returns `Break` to quit.
     pub fn press(&mut self, key: KeyEvent) -> ControlFlow<()> {
         use KeyCode::{
             BackTab, Char, Down, End, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up,
@@ -170,36 +187,45 @@ impl Board {
             }
             _ => {}
         }
-        // Whoever reads a run, or is about to stop it, must not have it swapped for another.
-        let is_deliberate = |run: &&Watched| {
-            matches!(key.code, Tab | BackTab)
-                || (self.chosen.is_some() && !run.is_running())
-                || self.prompt.is_some()
-                || self.page != Page::Activity
-                || !run.activity.is_following()
-        };
-        self.chosen =
-            self.runs.get(self.selected).filter(is_deliberate).map(|run| run.folder.id.clone());
+        self.update_pin(key.code);
         ControlFlow::Continue(())
+    }
+
+    /// Pins the selected run if the user is reading it or is about to stop it, so that it is not
+    /// swapped for another.
+    fn update_pin(&mut self, key: KeyCode) {
+        let Some(run) = self.runs.get(self.selected) else {
+            self.pinned = None;
+            return;
+        };
+        let is_in_use = matches!(key, KeyCode::Tab | KeyCode::BackTab)
+            || (self.pinned.is_some() && !run.is_running())
+            || self.prompt.is_some()
+            || self.page != Page::Activity
+            || !run.activity.is_following();
+        self.pinned = if is_in_use { Some(run.folder.id.clone()) } else { None };
     }
 
     fn scroll(&mut self, how: Move) {
         match self.page {
-            Page::Activity => self.runs[self.selected].activity.go(how),
-            _ => self.sheet.go(how),
+            Page::Activity => self.runs[self.selected].activity.scroll(how),
+            _ => self.pager.scroll(how),
         }
     }
 
     fn open(&mut self, page: Page) {
-        (self.page, self.sheet, self.source) = (page, Pager::at_start(), None);
+        self.page = page;
+        self.pager = Pager::at_start();
+        self.source = None;
     }
 
-    /// All the work comes after the last iteration, and before the first.
+    /// Moves to the next or previous diff. That of all the work comes after the last iteration, and
+    /// before the first.
     fn step_diff(&mut self, step: isize) {
         let Page::Diff(index) = self.page else { return };
         let count = self.runs[self.selected].timeline.entries.len();
         let next = wrap(index.unwrap_or(count), step, count + 1);
-        self.open(Page::Diff((next < count).then_some(next)));
+        self.open(Page::Diff(if next < count { Some(next) } else { None }));
     }
 
     fn select(&mut self, step: isize) {
@@ -212,11 +238,11 @@ impl Board {
         if run.is_running()
             && let Err(error) = fs_err::write(run.folder.stop_request(), "")
         {
-            self.complain(&error.into());
+            self.show_error(&error.into());
         }
     }
 
-    fn complain(&mut self, error: &anyhow::Error) {
+    fn show_error(&mut self, error: &anyhow::Error) {
         self.prompt =
             Some(Prompt::Message(Line::labelled(Tone::Bad, "error", format!("{error:#}"))));
     }

@@ -19,27 +19,29 @@ pub use self::runs::Scope;
 
 const REFRESH: Duration = Duration::from_millis(200);
 
+/// Shows the dashboard until the user quits.
 pub fn watch(scope: Scope) -> Result<()> {
-    let (mut board, signals) = (Board::new(scope)?, signals()?);
+    let mut dashboard = Board::new(scope)?;
+    let signals = listen_for_signals()?;
     let result = ratatui::try_init()
         .map_err(Into::into)
-        .and_then(|mut terminal| show(&mut board, &mut terminal, &signals));
+        .and_then(|mut terminal| event_loop(&mut dashboard, &mut terminal, &signals));
     ratatui::restore();
     result
 }
 
-fn show(
-    board: &mut Board,
+fn event_loop(
+    dashboard: &mut Board,
     terminal: &mut DefaultTerminal,
     signals: &mpsc::Receiver<()>,
 ) -> Result<()> {
     while signals.try_recv().is_err() {
-        board.refresh();
+        dashboard.refresh();
         // Drawing also notices a new size.
-        terminal.draw(|frame| screen::draw(frame, board))?;
+        terminal.draw(|frame| screen::draw(frame, dashboard))?;
         if event::poll(REFRESH)?
             && let Event::Key(key) = event::read()?
-            && board.press(key).is_break()
+            && dashboard.press(key).is_break()
         {
             break;
         }
@@ -47,13 +49,14 @@ fn show(
     Ok(())
 }
 
-/// Tells of a signal that would otherwise leave the terminal in raw mode.
-fn signals() -> Result<mpsc::Receiver<()>> {
+/// Catches the signals that would otherwise leave the terminal in raw mode. The channel gets a
+/// message for the first.
+fn listen_for_signals() -> Result<mpsc::Receiver<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let (mut interrupts, mut terminations) = {
-        let _context = runtime.enter();
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-    };
+    let context = runtime.enter();
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
+    drop(context);
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         runtime.block_on(async {

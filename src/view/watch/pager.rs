@@ -1,4 +1,4 @@
-//! Wrapped lines that scroll. Only those near the window are ever measured.
+//! A scrolling view of wrapped lines. Only those near the window are ever measured.
 
 use std::collections::VecDeque;
 
@@ -8,24 +8,24 @@ use ratatui::style::Style;
 use ratatui::text::{self, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
-use crate::view::{Line, Tone};
+use crate::view::line::{Line, Tone};
 
-/// Of a pager that follows. `logs` has the older ones.
+/// The most lines that `extend` keeps. `logs` has the older ones.
 const MAX_LINES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Pager {
     lines: VecDeque<Line>,
-    /// `None` keeps to the end.
-    top: Option<Place>,
-    /// As it was last drawn.
+    /// The first row that is shown. `None` follows the end.
+    top: Option<Position>,
+    /// The window's size when it was last drawn.
     window: Size,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Position {
     line: usize,
-    /// Within that line, once it is wrapped.
+    /// The row within that line, once it is wrapped.
     row: usize,
 }
 
@@ -38,12 +38,13 @@ pub enum Move {
 }
 
 impl Pager {
+    /// A pager that follows the end as lines are added.
     pub fn following() -> Self {
         Self::default()
     }
 
     pub fn at_start() -> Self {
-        Self { top: Some(Place::default()), ..Self::default() }
+        Self { top: Some(Position::default()), ..Self::default() }
     }
 
     pub fn is_following(&self) -> bool {
@@ -59,44 +60,49 @@ impl Pager {
         }
     }
 
-    /// Keeps the reader's place.
+    /// Replaces the lines, and keeps the scroll position.
     pub fn replace(&mut self, lines: Vec<Line>) {
-        self.top = Some(self.place());
+        self.top = Some(self.position());
         self.lines = lines.into();
     }
 
-    pub fn go(&mut self, how: Move) {
+    pub fn scroll(&mut self, how: Move) {
         let page = self.window.height.saturating_sub(1).max(1) as isize;
-        let place = match how {
-            Move::Rows(rows) => self.moved(self.place(), rows),
-            Move::Pages(pages) => self.moved(self.place(), pages * page),
-            Move::Start => Place::default(),
+        let position = match how {
+            Move::Rows(rows) => self.moved(self.position(), rows),
+            Move::Pages(pages) => self.moved(self.position(), pages * page),
+            Move::Start => Position::default(),
             Move::End => self.last_page(),
         };
-        self.top = (place < self.last_page()).then_some(place);
+        self.top = if position < self.last_page() { Some(position) } else { None };
     }
 
-    /// Returns how many lines begin below the window.
+    /// Draws the visible rows, and returns how many lines begin below the window.
     pub fn draw(&mut self, frame: &mut Frame, area: Rect) -> usize {
         self.window = area.as_size();
-        let Place { line, row } = self.place();
+        let Position { line, row } = self.position();
         let shown = self.lines.iter().skip(line).take(area.height.into()).map(styled);
         frame.render_widget(wrapped(shown.collect()).scroll((row as u16, 0)), area);
-        let bottom = self.moved(Place { line, row }, area.height as isize - 1);
+        let bottom = self.moved(Position { line, row }, area.height as isize - 1);
         self.lines.len().saturating_sub(bottom.line + 1)
     }
 
-    fn place(&self) -> Place {
+    fn position(&self) -> Position {
         let last = self.last_page();
-        self.top.map_or(last, |top| self.moved(top, 0).min(last))
+        match self.top {
+            Some(top) => self.moved(top, 0).min(last),
+            None => last,
+        }
     }
 
-    fn last_page(&self) -> Place {
-        self.moved(Place { line: self.lines.len(), row: 0 }, -(self.window.height as isize))
+    fn last_page(&self) -> Position {
+        self.moved(Position { line: self.lines.len(), row: 0 }, -(self.window.height as isize))
     }
 
-    fn moved(&self, from: Place, rows: isize) -> Place {
-        let (mut line, mut row) = (from.line.min(self.lines.len()), from.row as isize + rows);
+    /// The position that is this many rows below `from`, or above it for a negative number.
+    fn moved(&self, from: Position, rows: isize) -> Position {
+        let mut line = from.line.min(self.lines.len());
+        let mut row = from.row as isize + rows;
         while row < 0 && line > 0 {
             line -= 1;
             row += self.height(line);
@@ -105,7 +111,7 @@ impl Pager {
             row -= self.height(line);
             line += 1;
         }
-        Place { line, row: row.max(0) as usize }
+        Position { line, row: row.max(0) as usize }
     }
 
     fn height(&self, line: usize) -> isize {
@@ -117,6 +123,7 @@ fn wrapped(lines: Vec<text::Line<'static>>) -> Paragraph<'static> {
     Paragraph::new(lines).wrap(Wrap { trim: false })
 }
 
+/// Converts a line for ratatui.
 pub fn styled(line: &Line) -> text::Line<'static> {
     let style = |tone| match tone {
         Tone::Plain => Style::new(),
@@ -148,7 +155,7 @@ mod tests {
         pager.extend(["aabbccdd", "ee"].map(Line::plain));
         for rows in ["ddee", "ccdd", "bbcc", "aabb", "aabb"] {
             assert_eq!(shown(&mut pager), rows);
-            pager.go(Move::Rows(-1));
+            pager.scroll(Move::Rows(-1));
         }
     }
 
@@ -157,10 +164,10 @@ mod tests {
         let mut pager = Pager::following();
         pager.extend(["aa", "bb", "cc"].map(Line::plain));
         assert_eq!(shown(&mut pager), "bbcc");
-        pager.go(Move::Rows(-1));
+        pager.scroll(Move::Rows(-1));
         pager.extend([Line::plain("dd")]);
         assert_eq!(shown(&mut pager), "aabb");
-        pager.go(Move::Pages(5));
+        pager.scroll(Move::Pages(5));
         pager.extend([Line::plain("ee")]);
         assert_eq!(shown(&mut pager), "ddee");
     }

@@ -1,30 +1,46 @@
-//! The words of each part of the dashboard.
+//! The text of each part of the dashboard.
 
 use anyhow::Result;
 
 use super::runs::Watched;
 use crate::journal::Oid;
 use crate::journal::event::CheckRun;
-use crate::view::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
 use crate::view::diff::{Diff, Kind};
-use crate::view::summary::tone_of;
-use crate::view::timeline::{Refused, time};
-use crate::view::{Line, diff_stat, money, summarize};
+use crate::view::format::{diff_stat, money, time, tone_of};
+use crate::view::line::Line;
+use crate::view::line::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
+use crate::view::summary::summarize;
+use crate::view::timeline::Refused;
 use crate::workspace::FileStat;
 
 const MAX_DIFF_BYTES: usize = 16 << 20;
 const MAX_LISTED_FILES: usize = 1000;
 
-/// A run in the list of several.
-pub fn listed(run: &Watched) -> Line {
-    let (state, outcome) = (&run.state, run.stop.outcome);
+/// A titled list, with a line for each item.
+pub struct Panel {
+    pub title: String,
+    pub lines: Vec<Line>,
+    /// How many items there are. A very long list has fewer lines.
+    pub item_count: usize,
+}
+
+impl Panel {
+    fn new(title: impl Into<String>, lines: Vec<Line>) -> Self {
+        Self { title: title.into(), item_count: lines.len(), lines }
+    }
+}
+
+/// A run's row in the list of several.
+pub fn list_row(run: &Watched) -> Line {
+    let state = &run.state;
+    let outcome = run.stop.outcome;
     let spend = if state.start.metered { money(state.settled.cost_usd) } else { "-".into() };
     Line::new(Quiet, format!("{} ", run.folder.id))
         .and(tone_of(outcome), format!("{:11}", outcome.to_string()))
         .and(Plain, format!(" {:>3} {spend:>7}  {}", state.iterations(), state.start.task.title))
 }
 
-pub fn phase(run: &Watched) -> Line {
+pub fn status(run: &Watched) -> Line {
     let outcome = run.stop.outcome;
     if run.is_running() && run.folder.stop_request().exists() {
         return Line::labelled(Warning, "stopping", "it is saving its work");
@@ -34,19 +50,23 @@ pub fn phase(run: &Watched) -> Line {
 
 /// The latest iterations' marks, in at most `room` columns.
 pub fn iterations(run: &Watched, room: usize) -> Line {
-    let (count, most) = (run.state.iterations(), run.state.start.settings.max_iterations);
-    let (figures, entries) = (format!("{count} of {most} "), &run.timeline.entries);
+    let count = run.state.iterations();
+    let most = run.state.start.settings.max_iterations;
+    let figures = format!("{count} of {most} ");
+    let entries = &run.timeline.entries;
     let shown = &entries[entries.len().saturating_sub(room.saturating_sub(10 + figures.len()))..];
     let start = Line::new(Quiet, "Iteration ").and(Plain, figures);
     shown.iter().fold(start, |line, entry| line.and(entry.mark().tone, entry.mark().sign))
 }
 
-pub fn plan(run: &Watched, room: usize) -> Line {
-    let (state, steps) = (&run.state, run.state.start.purpose.steps().len());
+/// The progress through the checklist, or else the workflow's current step.
+pub fn progress(run: &Watched, room: usize) -> Line {
+    let state = &run.state;
+    let steps = state.start.purpose.steps().len();
     match (state.progress, state.current_step()) {
-        (Some(plan), _) => {
-            let share = plan.done as f64 / plan.total.max(1) as f64;
-            gauge("Plan ", format!("{plan} done"), (share, Good), room)
+        (Some(progress), _) => {
+            let share = progress.done as f64 / progress.total.max(1) as f64;
+            gauge("Plan ", format!("{progress} done"), share, Good, room)
         }
         (None, Some(step)) => Line::new(Quiet, "Step ")
             .and(Plain, format!("{} of {steps}: {}", state.step_index() + 1, step.name)),
@@ -62,20 +82,23 @@ pub fn spend(run: &Watched, room: usize) -> Line {
     // The estimate for a reply that is under way would make the figure jump back.
     let spent = if run.is_running() { state.settled } else { state.spent() }.cost_usd;
     let most = state.start.settings.max_cost.0;
-    gauge("Spend     ", format!("{} of {}", money(spent), money(most)), used(spent, most), room)
+    limit_gauge("Spend     ", format!("{} of {}", money(spent), money(most)), spent, most, room)
 }
 
 pub fn clock(run: &Watched, room: usize) -> Line {
-    let (active, most) = (run.active(), run.state.start.settings.max_runtime);
-    let share = used(active.as_secs_f64(), most.0.as_secs_f64());
-    gauge("Time ", format!("{} of {most}", time(active)), share, room)
+    let active = run.active();
+    let most = run.state.start.settings.max_runtime;
+    let figures = format!("{} of {most}", time(active));
+    limit_gauge("Time ", figures, active.as_secs_f64(), most.0.as_secs_f64(), room)
 }
 
-fn used(part: f64, limit: f64) -> (f64, Tone) {
-    (part / limit, if part < limit * 0.8 { Plain } else { Warning })
+/// A gauge of how much of a limit is used. It turns to a warning at 80%.
+fn limit_gauge(label: &str, figures: String, used: f64, limit: f64, room: usize) -> Line {
+    let tone = if used < limit * 0.8 { Plain } else { Warning };
+    gauge(label, figures, used / limit, tone, room)
 }
 
-fn gauge(label: &str, figures: String, (share, tone): (f64, Tone), room: usize) -> Line {
+fn gauge(label: &str, figures: String, share: f64, tone: Tone, room: usize) -> Line {
     let figures = format!("{figures:17} ");
     let width = room.saturating_sub(label.len() + figures.len()).min(24);
     let full = ((share * width as f64).round() as usize).min(width);
@@ -85,12 +108,13 @@ fn gauge(label: &str, figures: String, (share, tone): (f64, Tone), room: usize) 
         .and(Quiet, "░".repeat(width - full))
 }
 
-/// The latest results, with a title that says of what.
-pub fn checks(run: &Watched) -> (String, Vec<Line>) {
+/// The latest results of the checks, with the failures first.
+pub fn checks(run: &Watched) -> Panel {
     let state = &run.state;
-    let line = |check: &CheckRun| match check.end.is_success() {
-        true => Line::new(Good, "✓ ").and(Plain, &check.command),
-        false => Line::new(Bad, "✗ ").and(Plain, &check.command),
+    let line = |check: &CheckRun| {
+        let sign =
+            if check.end.is_success() { Line::new(Good, "✓ ") } else { Line::new(Bad, "✗ ") };
+        sign.and(Plain, &check.command)
     };
     let results = |checks: &[CheckRun]| {
         let (passed, failed): (Vec<_>, Vec<_>) =
@@ -100,22 +124,22 @@ pub fn checks(run: &Watched) -> (String, Vec<Line>) {
     let title = format!("Checks, iteration {}", state.history.len());
     match (state.last_verdict(), &state.baseline) {
         (Some(verdict), _) if verdict.is_pending() => {
-            (title, vec![Line::new(Quiet, "not until the step is done")])
+            Panel::new(title, vec![Line::new(Quiet, "not until the step is done")])
         }
         _ if state.start.checks_at(state.step_index()).is_empty() => {
-            ("Checks".into(), vec![Line::new(Warning, "none: unchecked")])
+            Panel::new("Checks", vec![Line::new(Warning, "none: unchecked")])
         }
         (Some(verdict), _) if !verdict.refusals.is_empty() => {
-            (title, vec![Line::new(Warning, "! not run: refused")])
+            Panel::new(title, vec![Line::new(Warning, "! not run: refused")])
         }
-        (Some(verdict), _) => (title, results(&verdict.checks)),
-        (None, Some(checks)) => ("Checks, at the start".into(), results(checks)),
-        (None, None) => ("Checks".into(), vec![Line::new(Quiet, "not run yet")]),
+        (Some(verdict), _) => Panel::new(title, results(&verdict.checks)),
+        (None, Some(checks)) => Panel::new("Checks, at the start", results(checks)),
+        (None, None) => Panel::new("Checks", vec![Line::new(Quiet, "not run yet")]),
     }
 }
 
-/// Paths are cut at their start to fit `room` columns.
-pub fn files(run: &Watched, room: usize) -> (String, Vec<Line>) {
+/// The files that have changed since the start. Paths are cut at their start to fit `room` columns.
+pub fn files(run: &Watched, room: usize) -> Panel {
     let line = |file: &FileStat| {
         let excess = file.path.chars().count().saturating_sub(room.saturating_sub(2));
         let path = match excess {
@@ -128,13 +152,14 @@ pub fn files(run: &Watched, room: usize) -> (String, Vec<Line>) {
         [] => "Changed files".into(),
         files => format!("Changed {}", diff_stat(FileStat::total(files))),
     };
-    (title, run.files().iter().take(MAX_LISTED_FILES).map(line).collect())
+    let lines = run.files().iter().take(MAX_LISTED_FILES).map(line).collect();
+    Panel { title, lines, item_count: run.files().len() }
 }
 
-/// The newest first.
-pub fn refusals(run: &Watched) -> (String, Vec<Line>) {
+/// What was refused, the newest first.
+pub fn refusals(run: &Watched) -> Panel {
     let line = |refused: &Refused| Line::new(Warning, &refused.what).and(Quiet, times(refused));
-    ("Refused".into(), run.timeline.refusals.iter().rev().map(line).collect())
+    Panel::new("Refused", run.timeline.refusals.iter().rev().map(line).collect())
 }
 
 fn times(refused: &Refused) -> String {
@@ -185,9 +210,14 @@ pub fn diff(run: &Watched, from: &Oid, to: &Oid) -> Result<Vec<Line>> {
             let number = row.number.map(|number| number.to_string()).unwrap_or_default();
             Line::new(Quiet, format!("{number:>4} ")).and(tone, format!("{sign}{}", row.text))
         }));
-        lines.extend(file.is_cut.then(cut).into_iter().chain([Line::default()]));
+        if file.is_cut {
+            lines.push(cut());
+        }
+        lines.push(Line::default());
     }
-    lines.extend((diff.unlisted_files > 0).then(cut));
+    if diff.unlisted_files > 0 {
+        lines.push(cut());
+    }
     if lines.is_empty() {
         lines.push(Line::new(
             Quiet,

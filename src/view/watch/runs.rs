@@ -8,13 +8,16 @@ use anyhow::{Context, Result};
 use super::pager::Pager;
 use crate::journal::event::{Outcome, Stop};
 use crate::journal::{Event, Oid, Place, Reader, Record, RunFolder, RunState};
+use crate::view::line::{Line, Tone};
+use crate::view::progress::describe;
 use crate::view::timeline::Timeline;
-use crate::view::{Line, Tone, describe};
 use crate::workspace::{FileStat, Store};
 
-/// A working run writes to its journal at least twice a minute. Past this, its machine slept.
+/// The most working time that is assumed after the last record. A working run writes to its journal
+/// at least twice a minute, so a longer silence means that its machine slept.
 const LONGEST_SILENCE: Duration = Duration::from_secs(35);
 
+/// Which runs the dashboard shows.
 pub enum Scope {
     Run(RunFolder),
     /// The runs that started from one of these folders.
@@ -22,7 +25,7 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// Those that are live or wrote to their journals since then, newest first.
+    /// The runs that are live or have written to their journals since this time, newest first.
     pub fn active(&self, since: SystemTime) -> Result<Vec<RunFolder>> {
         let Self::Repository(tops) = self else { return Ok(Vec::new()) };
         let tops: Vec<Place> = tops.iter().map(|top| Place::of(top)).collect();
@@ -30,8 +33,7 @@ impl Scope {
         folders.retain(|folder| {
             let written = folder.journal().metadata().and_then(|file| file.modified());
             (written.is_ok_and(|written| written >= since) || folder.is_live())
-                && Reader::heading(folder)
-                    .is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
+                && folder.belongs_to_any(&tops)
         });
         Ok(folders)
     }
@@ -44,6 +46,7 @@ impl Scope {
     }
 }
 
+/// A run whose journal is being followed.
 pub struct Watched {
     pub folder: RunFolder,
     pub store: Store,
@@ -55,10 +58,12 @@ pub struct Watched {
     pub records: u64,
     reader: Reader,
     last_written: SystemTime,
-    /// Since the start, and the snapshot that they were read from.
-    files: (Vec<FileStat>, Oid),
+    /// The files that have changed since the start.
+    files: Vec<FileStat>,
+    /// The snapshot that `files` was read from.
+    files_snapshot: Oid,
     /// Why the run cannot be followed any further.
-    fault: Option<Stop>,
+    read_error: Option<Stop>,
 }
 
 impl Watched {
@@ -73,43 +78,48 @@ impl Watched {
             activity: Pager::following(),
             records: 0,
             last_written: first.time(),
-            files: (Vec::new(), state.work.clone()),
-            fault: None,
+            files: Vec::new(),
+            files_snapshot: state.work.clone(),
+            read_error: None,
             folder,
             state,
             reader,
         };
-        run.take(&first);
+        run.apply(&first);
         run.catch_up();
         Ok(run)
     }
 
-    /// One run's trouble is shown as its own, and the others go on.
+    /// Reads the new records. An error becomes this run's status, so that the other runs go on.
     pub fn catch_up(&mut self) {
         // Asked first: a run that ends in between then shows its ending, not a crash.
         let is_live = self.folder.is_live();
-        if self.fault.is_none() {
-            let fault = self.read().err().map(|error| format!("cannot follow this run: {error:#}"));
-            self.fault = fault.map(|reason| Stop::new(Outcome::Error, reason));
+        if self.read_error.is_none()
+            && let Err(error) = self.read()
+        {
+            let reason = format!("cannot follow this run: {error:#}");
+            self.read_error = Some(Stop::new(Outcome::Error, reason));
         }
-        self.stop = self.fault.clone().unwrap_or_else(|| self.state.standing(is_live));
+        self.stop = self.read_error.clone().unwrap_or_else(|| self.state.standing(is_live));
     }
 
     fn read(&mut self) -> Result<()> {
         while let Some(record) = self.reader.next_record()? {
-            self.take(&record);
+            self.apply(&record);
         }
-        let (start, work) = (&self.state.start.origin.commit, &self.state.work);
-        if self.files.1 != *work {
-            self.files = (self.store.file_stats(start, work)?, work.clone());
+        let work = &self.state.work;
+        if self.files_snapshot != *work {
+            self.files = self.store.file_stats(&self.state.start.origin.commit, work)?;
+            self.files_snapshot = work.clone();
         }
         Ok(())
     }
 
-    fn take(&mut self, record: &Record) {
+    fn apply(&mut self, record: &Record) {
         self.state.apply(record);
         self.timeline.apply(record, &self.state);
-        (self.last_written, self.records) = (record.time(), self.records + 1);
+        self.last_written = record.time();
+        self.records += 1;
         self.activity.extend(describe(record, &self.state));
         if let Event::Ended(ending) = &record.event {
             let Stop { outcome, reason, .. } = &ending.stop;
@@ -119,7 +129,7 @@ impl Watched {
     }
 
     pub fn files(&self) -> &[FileStat] {
-        &self.files.0
+        &self.files
     }
 
     pub fn is_running(&self) -> bool {
@@ -128,8 +138,10 @@ impl Watched {
 
     /// The working time, which goes on between records.
     pub fn active(&self) -> Duration {
-        let is_working = self.is_running() && self.state.waiting.is_none();
-        let since = self.last_written.elapsed().ok().filter(|_| is_working);
-        self.state.active + since.unwrap_or_default().min(LONGEST_SILENCE)
+        if !self.is_running() || self.state.waiting.is_some() {
+            return self.state.active;
+        }
+        let since_last_record = self.last_written.elapsed().unwrap_or_default();
+        self.state.active + since_last_record.min(LONGEST_SILENCE)
     }
 }
