@@ -1,4 +1,4 @@
-//! Many flow-controlled streams over a container's one byte stream.
+//! Multiplexes many flow-controlled streams over a container's one byte stream.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -12,7 +12,8 @@ pub use yamux::Mode;
 
 pub type Stream = Compat<yamux::Stream>;
 
-/// One stream more ends the connection, so the guest relays far fewer at a time.
+/// The most streams that may be open. One more ends the connection, so the guest relays far fewer
+/// at a time.
 pub const MAX_STREAMS: usize = 256;
 
 /// Opens streams. The connection ends when the last clone is dropped.
@@ -34,10 +35,10 @@ pub fn start(
     mode: Mode,
 ) -> (Opener, mpsc::Receiver<Stream>) {
     let mut config = yamux::Config::default();
-    let least_window = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize;
+    let min_window = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize;
     config
         .set_max_num_streams(MAX_STREAMS)
-        .set_max_connection_receive_window(Some(least_window + (8 << 20)))
+        .set_max_connection_receive_window(Some(min_window + (8 << 20)))
         .set_split_send_size(64 << 10);
     let mut connection = yamux::Connection::new(io.compat(), config, mode);
     let (opener, mut requests) = mpsc::unbounded_channel::<oneshot::Sender<_>>();

@@ -1,7 +1,7 @@
-//! What the controller and the guest say to each other.
+//! The messages between the controller and the guest.
 //!
 //! The controller opens one stream for each [`Request`]. The guest opens one for each connection
-//! to a [`Door`], whose first byte names the door.
+//! to a proxy port, and its first byte says which proxy.
 
 use std::io;
 
@@ -18,7 +18,7 @@ pub const SNAPSHOT: &str = "/snapshot";
 /// The index as the controller last set it, whatever git has done to its own since.
 pub const INDEX_COPY: &str = ".git/ralphbox-index";
 
-/// In place of a door, for a connection to a service.
+/// The first byte of a stream that leads to a service, not to a proxy.
 pub const FORWARD: u8 = 2;
 
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
@@ -28,6 +28,7 @@ pub const MAX_NEW_PATHS: usize = 100_000;
 /// Every reply is wrapped in this.
 pub type Reply<T> = Result<T, String>;
 
+/// What the controller asks of the guest.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Answered with [`Limits`].
@@ -36,52 +37,41 @@ pub enum Request {
     Exec(Command),
     /// Ends the running command: politely first, then by force.
     Stop,
+    /// Resizes the running command's terminal.
     Resize(Window),
     /// Relays connections to these loopback ports. Each stream starts with [`FORWARD`] and the port.
     Forward(Vec<u16>),
     /// Once it is answered, the stream is a connection to this loopback port.
     Dial(u16),
     /// Sets what the next scan compares the workspace with.
-    Learn {
-        files: Vec<KnownFile>,
-        excludes: Vec<String>,
-    },
-    /// Answered with [`Scanned`].
+    Learn { files: Vec<KnownFile>, excludes: Vec<String> },
+    /// Compares the workspace with the file list. Answered with the differences.
     Scan,
     /// Answered with whether the workspace holds nothing at all, not even `.git`.
     IsEmpty,
-    /// Answered with one [`Stamp`] for the names, modes, sizes and modification times of all that
-    /// lies below these paths. It is the same wherever they are mounted.
-    Digest {
-        paths: Vec<BString>,
-        except: Option<BString>,
-    },
+    /// Answered with one digest of the names, modes, sizes and modification times of all that lies
+    /// below these paths. It is the same wherever they are mounted.
+    Digest { paths: Vec<BString>, except: Option<BString> },
     /// Answered with an archive of these workspace files, in this order.
     Read(Vec<BString>),
     /// Removes paths, then unpacks the archive that follows, later than the given Unix second.
-    Write {
-        root: Root,
-        remove: Vec<BString>,
-        after_second: u64,
-    },
-    /// Answered with the [`Stamp`] of each workspace file.
+    Write { root: Root, remove: Vec<BString>, after_second: u64 },
+    /// Answered with the metadata digest of each workspace file.
     Stamp(Vec<BString>),
     /// Changes these entries in [`INDEX_COPY`], which may be missing, and makes that git's index.
-    Index {
-        entries: Vec<IndexEntry>,
-        id_bytes: usize,
-    },
+    Index { entries: Vec<IndexEntry>, id_bytes: usize },
     /// Fills the workspace and the home folder from [`SNAPSHOT`], keeping modification times.
     CopySnapshot,
 }
 
+/// The volume that a write goes to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Root {
     Workspace,
     Home,
 }
 
-/// A loopback port in the sandbox that leads to the gateway.
+/// One of the gateway's proxies, each of which has a loopback port in the sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Door {
     Model,
@@ -91,7 +81,7 @@ pub enum Door {
 impl Door {
     pub const ALL: [Self; 2] = [Self::Model, Self::Web];
 
-    /// Below the ephemeral range, and not a port that test suites favour.
+    /// Its port, which is below the ephemeral range and not one that test suites favour.
     pub fn port(self) -> u16 {
         18431 + self as u16
     }
@@ -109,11 +99,13 @@ pub struct Limits {
     pub cpus: Option<f64>,
 }
 
+/// A command to run in the container.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
     /// Run by `sh -c`.
     pub script: String,
-    /// Relative to the workspace. A service has none, and gives an absolute path.
+    /// Where it runs, relative to the workspace. A service has no workspace, and gives an absolute
+    /// path.
     pub folder: BString,
     /// Added to the image's environment.
     pub env: Vec<(String, String)>,
@@ -130,6 +122,7 @@ pub struct Window {
     pub columns: u16,
 }
 
+/// How many bytes the volumes may hold.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DiskQuota {
     pub limit: u64,
@@ -137,24 +130,28 @@ pub struct DiskQuota {
     pub used: u64,
 }
 
+/// One message of a running command.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Output {
     Stdout(BString),
     Stderr(BString),
-    /// Last. Every other process in the container is gone.
+    /// The last message. Every other process in the container is gone.
     Exit(Exit),
 }
 
+/// How a command ended.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Exit {
     /// As a shell reports it: 128 and the signal's number for a process that was killed.
     pub code: i32,
+    /// The limit that it ran into, if any.
     pub hit: Option<Resource>,
     pub disk_used: u64,
-    /// The Unix second on the engine's clock, which stamps the files.
+    /// When it ended, as a Unix second on the engine's clock, which also sets the files' times.
     pub second: u64,
 }
 
+/// Something that a container has a limit on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Resource {
     Memory,
@@ -162,18 +159,21 @@ pub enum Resource {
     Disk,
 }
 
-/// A digest of a file's metadata. No write leaves it the same, since it covers the change time.
+/// A digest of a file's metadata. Every write changes it, since it covers the change time. A
+/// missing file has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp(pub u64);
 
+/// An entry of the file list that a scan compares the workspace with.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KnownFile {
     pub path: BString,
-    pub stamp: Stamp,
+    pub stat: Stamp,
     /// As in git, ignore rules do not apply to a file that is committed.
     pub committed: bool,
 }
 
+/// A change to git's index in the workspace.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct IndexEntry {
     pub path: BString,
@@ -185,6 +185,7 @@ pub struct IndexEntry {
     pub skips_worktree: bool,
 }
 
+/// The result of a scan.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Scanned {
     pub differences: Vec<Difference>,
@@ -194,18 +195,20 @@ pub struct Scanned {
     pub has_other_files: bool,
 }
 
+/// A path that differs from the file list.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
     pub path: BString,
     pub found: Found,
 }
 
+/// What a scan found at such a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Found {
     /// A known file is gone, or is ignored now.
     Nothing,
     /// A new or changed file or symbolic link.
-    File { size: u64, stamp: Stamp },
+    File { size: u64, stat: Stamp },
     /// What git cannot hold: an empty folder, a socket, a pipe, a nested `.git`.
     Litter,
     /// A path that the system cannot open, most likely for its length.
@@ -214,24 +217,31 @@ pub enum Found {
     TooMany,
 }
 
+/// The kinds of file that a person might write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SourceKind {
     Code,
-    /// Programs write these as often as people do.
+    /// Data and markup, which programs write as often as people do.
     Data,
 }
 
-/// By its extension.
+/// Classifies a file by its extension. `None` if it is no source file.
 pub fn source_kind(path: &std::path::Path) -> Option<SourceKind> {
     const CODE: &str = "astro c cc cjs clj cpp cs css cts dart erl ex exs go h hpp hs java jl js jsx kt lua \
         m mjs ml mts php pl proto py pyi pyx r rb rs scala scss sh sql svelte swift tf ts tsx vue zig";
     const DATA: &str = "csv graphql html json md mdx svg toml txt xml yaml yml";
     let extension = path.extension()?;
-    let kinds = [(CODE, SourceKind::Code), (DATA, SourceKind::Data)];
-    let has_it = |(list, _): &(&str, _)| list.split_whitespace().any(|known| extension == known);
-    kinds.into_iter().find(has_it).map(|(_, kind)| kind)
+    let is_in = |list: &str| list.split_whitespace().any(|known| extension == known);
+    if is_in(CODE) {
+        Some(SourceKind::Code)
+    } else if is_in(DATA) {
+        Some(SourceKind::Data)
+    } else {
+        None
+    }
 }
 
+/// Sends one message: its length in four bytes, and then its postcard encoding.
 pub async fn send<T: Serialize>(to: &mut (impl AsyncWrite + Unpin), message: &T) -> io::Result<()> {
     let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
     let length = u32::try_from(frame.len() - 4).map_err(io::Error::other)?;
@@ -240,6 +250,7 @@ pub async fn send<T: Serialize>(to: &mut (impl AsyncWrite + Unpin), message: &T)
     to.flush().await
 }
 
+/// Receives one message of at most [`MAX_MESSAGE_BYTES`].
 pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     let length = from.read_u32().await? as usize;
     if length > MAX_MESSAGE_BYTES {

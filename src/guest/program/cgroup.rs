@@ -10,6 +10,7 @@ use crate::guest::protocol::{Limits, Resource};
 /// Version 1 writes "no limit" as a number near `i64::MAX`.
 const UNLIMITED: u64 = 1 << 60;
 
+/// The limits that the kernel applies to this container.
 pub fn limits() -> Limits {
     let number = |files: &[&str]| read(files)?.trim().parse().ok().filter(|n| *n < UNLIMITED);
     Limits {
@@ -41,12 +42,15 @@ impl Enforcements {
         }
     }
 
+    /// The limit that was enforced since these counts were read, if any.
     pub fn hit_since(self) -> Option<Resource> {
         let now = Self::now();
         if now.kills > self.kills {
             Some(Resource::Memory)
+        } else if now.refused_forks > self.refused_forks {
+            Some(Resource::Processes)
         } else {
-            (now.refused_forks > self.refused_forks).then_some(Resource::Processes)
+            None
         }
     }
 }
@@ -56,6 +60,7 @@ fn counter(files: &[&str], key: &str) -> u64 {
     text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0)
 }
 
+/// The text of the first of these files that can be read.
 fn read(files: &[&str]) -> Option<String> {
     files.iter().find_map(|file| fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok())
 }

@@ -11,11 +11,11 @@ use crate::guest::protocol::{DiskQuota, HOME, WORKSPACE};
 
 /// What a command may add to volumes that are over the limit already, on its way to freeing space.
 const CLEANUP_ALLOWANCE: u64 = 1 << 20;
-/// One more name still fits within the system's 4096.
+/// The longest path to which one more name can be added within the system's 4096 bytes.
 const LONG_PATH_BYTES: usize = 3800;
 
-/// Counting files is slow, so it is done only when the file system has lost enough free space
-/// that the volumes could be over the limit.
+/// Detects when the volumes go over their quota. Counting files is slow, so it is done only when
+/// the file system has lost enough free space that they could be over.
 pub struct Watch {
     folders: Vec<PathBuf>,
     limit: u64,
@@ -24,22 +24,9 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// A service has no volumes, and writes to its container's own files.
+    /// Watches the volumes. A service has none, so its container's own files are watched.
     pub fn new(quota: DiskQuota, is_service: bool) -> Self {
-        let is_on_disk = |folder: &PathBuf| {
-            !folder.is_symlink()
-                && !["/proc", "/sys", "/dev"].iter().any(|name| folder == Path::new(name))
-        };
-        let everything = || {
-            fs::read_dir("/")
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-                .filter(is_on_disk)
-                .collect()
-        };
-        let folders = if is_service { everything() } else { vec![WORKSPACE.into(), HOME.into()] };
+        let folders = if is_service { root_folders() } else { vec![WORKSPACE.into(), HOME.into()] };
         let mut watch =
             Self { folders, limit: quota.limit, used_at_most: quota.used, free: free_bytes() };
         if quota.used > quota.limit {
@@ -70,6 +57,16 @@ impl Watch {
     }
 }
 
+/// The entries of `/` that take up disk space.
+fn root_folders() -> Vec<PathBuf> {
+    let is_on_disk = |folder: &PathBuf| {
+        !folder.is_symlink()
+            && !["/proc", "/sys", "/dev"].iter().any(|name| folder == Path::new(name))
+    };
+    let entries = fs::read_dir("/").into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(is_on_disk).collect()
+}
+
 fn free_bytes() -> u64 {
     let system = rustix::fs::statvfs(WORKSPACE).or_else(|_| rustix::fs::statvfs("/"));
     system.map_or(0, |system| system.f_bfree * system.f_frsize)
@@ -77,7 +74,8 @@ fn free_bytes() -> u64 {
 
 fn folder_bytes(top: &Path) -> u64 {
     // Each folder comes with the open one that its path starts from, if any.
-    let (mut bytes, mut waiting) = (0, vec![(top.to_owned(), None)]);
+    let mut bytes = 0;
+    let mut waiting = vec![(top.to_owned(), None)];
     while let Some((mut folder, mut anchor)) = waiting.pop() {
         // Folders can nest deeper than a path can reach.
         if folder.as_os_str().len() > LONG_PATH_BYTES
@@ -101,7 +99,7 @@ fn folder_bytes(top: &Path) -> u64 {
     bytes
 }
 
-/// A deleted file keeps its blocks for as long as a process has it open.
+/// The size of the deleted files that are still open. They keep their blocks until they are closed.
 fn deleted_open_bytes() -> u64 {
     let Ok(volume) = fs::metadata(WORKSPACE) else { return 0 };
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();

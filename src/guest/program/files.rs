@@ -16,6 +16,7 @@ use rustix::fs::{AtFlags, CWD, FileType, OFlags, Timespec, Timestamps};
 
 use crate::guest::archive::{self, Entry, Mode, as_path};
 
+/// Writes these files to `to`, as an archive.
 pub fn read(root: &Path, paths: &[BString], to: impl Write) -> io::Result<()> {
     let mut archive = archive::Writer::new(to);
     for path in paths {
@@ -24,13 +25,14 @@ pub fn read(root: &Path, paths: &[BString], to: impl Write) -> io::Result<()> {
         if data.is_symlink() {
             archive.add_bytes(path, Mode::Link, full.read_link()?.as_os_str().as_bytes())?;
         } else {
-            let mode = if data.mode() & 0o100 == 0 { Mode::File } else { Mode::Executable };
+            let mode = Mode::from_permissions(data.mode());
             archive.add(Entry { path, mode, size: data.len(), content: &mut open(&full)? })?;
         }
     }
     archive.finish()
 }
 
+/// Waits until `after_second` is over, removes paths, and then unpacks the archive in `from`.
 pub fn write(
     root: &Path,
     remove: &[BString],
@@ -40,36 +42,40 @@ pub fn write(
     wait_until_after(after_second);
     unlock_folder(root)?;
     for path in remove {
-        remove_with_empty_parents(root, as_path(path)).map_err(naming(path))?;
+        remove_with_empty_parents(root, as_path(path)).map_err(with_path(path))?;
     }
-    let mut ready = None;
+    let mut last_folder = None;
     archive::read(from, |entry| {
-        let (name, path) = (entry.path, as_path(entry.path));
-        if ready.as_deref() != path.parent() {
-            ready = path.parent().map(Path::to_path_buf);
-            make_folders(root, path.parent().unwrap_or(Path::new(""))).map_err(naming(name))?;
+        let name = entry.path;
+        let path = as_path(entry.path);
+        if last_folder.as_deref() != path.parent() {
+            last_folder = path.parent().map(Path::to_path_buf);
+            make_folders(root, path.parent().unwrap_or(Path::new(""))).map_err(with_path(name))?;
         }
-        create(&root.join(path), entry).map_err(naming(name))
+        create(&root.join(path), entry).map_err(with_path(name))
     })
 }
 
-/// Python's bytecode cache, among others, compares whole seconds. It would miss a change of equal
-/// size that is made in the second in which it last looked.
+/// Sleeps until this Unix second is over. Python's bytecode cache, among others, compares whole
+/// seconds. It would miss a change of equal size that is made in the second in which it last
+/// looked.
 fn wait_until_after(second: u64) {
     let next = SystemTime::UNIX_EPOCH + Duration::from_secs(second.saturating_add(1));
-    // Files are stamped by a clock that lags by up to one tick.
+    // File times come from a clock that lags by up to one tick.
     let tick = Duration::from_millis(10);
     if let Ok(rest) = (next + tick).duration_since(SystemTime::now()) {
         std::thread::sleep(rest.min(Duration::from_secs(1) + tick));
     }
 }
 
-/// Always makes a new file, so that it has the current time and no hard link shares the write.
+/// Writes an entry as a new file, so that it has the current time and no hard link shares the
+/// write.
 fn create(path: &Path, entry: Entry) -> io::Result<()> {
     if entry.mode == Mode::Link {
         let mut target = Vec::new();
         entry.content.read_to_end(&mut target)?;
-        return remove_any(path).and_then(|()| symlink(as_path(&target), path));
+        remove_any(path)?;
+        return symlink(as_path(&target), path);
     }
     let create =
         || File::options().write(true).create_new(true).mode(entry.mode as u32 & 0o777).open(path);
@@ -95,7 +101,7 @@ fn remove_with_empty_parents(root: &Path, path: &Path) -> io::Result<()> {
     let parents = path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty());
     let parents: Vec<PathBuf> = parents.map(|parent| root.join(parent)).collect();
     for parent in parents.iter().rev() {
-        // Behind a link lies some other file.
+        // If a parent is a link, the path names some other file.
         if !unlock_folder(parent)? {
             return Ok(());
         }
@@ -105,6 +111,7 @@ fn remove_with_empty_parents(root: &Path, path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Removes whatever is at `path`, even a locked folder. It need not exist.
 pub fn remove_any(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -166,7 +173,7 @@ fn copy_entries(from: File, to: &File) -> io::Result<()> {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         if name != "." && name != ".." {
-            copy_entry(&from, name, to).map_err(naming(name.as_bytes()))?;
+            copy_entry(&from, name, to).map_err(with_path(name.as_bytes()))?;
         }
     }
     Ok(())
@@ -205,6 +212,7 @@ fn copy_entry(from: &File, name: &OsStr, to: &File) -> io::Result<()> {
     )?)
 }
 
-fn naming(path: &[u8]) -> impl Fn(io::Error) -> io::Error {
+/// Adds a path to an error's message.
+fn with_path(path: &[u8]) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", as_path(path).display()))
 }

@@ -1,7 +1,7 @@
 //! Writes git's index, in version 3 of its format.
 //!
-//! Git would read every file to do the same, and only starting it takes as long as the rest of a
-//! hand-over. The controller already knows each file's object id.
+//! Git would read every file to do the same, and only starting it takes as long as all the other
+//! work between two commands. The controller already knows each file's object id.
 
 use std::fs;
 use std::io;
@@ -22,15 +22,20 @@ const LONG_NAME: usize = 0xfff;
 const EXTENDED: u16 = 0x4000;
 const SKIP_WORKTREE: u16 = 0x4000;
 
+/// Applies changes to the controller's copy of the index, and writes the result as both that copy
+/// and git's index. `id_bytes` is the length of an object id.
 pub fn update(workspace: &Path, mut changes: Vec<IndexEntry>, id_bytes: usize) -> io::Result<()> {
-    let (copy, index) = (workspace.join(INDEX_COPY), workspace.join(".git/index"));
+    let copy = workspace.join(INDEX_COPY);
+    let index = workspace.join(".git/index");
     let old = fs::read(&copy).unwrap_or_default();
     let mut rest = old.get(HEADER_BYTES..old.len().saturating_sub(id_bytes)).unwrap_or_default();
     let mut old_entries = std::iter::from_fn(|| next_entry(&mut rest, id_bytes)).peekable();
 
     changes.sort_by(|a, b| a.path.cmp(&b.path));
-    let (mut new, mut count) = (Vec::with_capacity(old.len() + 4096), 0_u32);
+    let mut new = Vec::with_capacity(old.len() + 4096);
+    let mut count = 0_u32;
     new.extend([SIGNATURE, &[0; 4]].concat());
+    // Both lists are sorted. The final `None` copies the old entries that are left.
     for change in changes.iter().map(Some).chain([None]) {
         let path = change.map(|change| &change.path[..]);
         while let Some((name, entry)) =
@@ -41,7 +46,11 @@ pub fn update(workspace: &Path, mut changes: Vec<IndexEntry>, id_bytes: usize) -
                 count += 1;
             }
         }
-        count += u32::from(change.is_some_and(|change| encode(workspace, change, &mut new)));
+        if let Some(change) = change
+            && encode(workspace, change, &mut new)
+        {
+            count += 1;
+        }
     }
     new[SIGNATURE.len()..HEADER_BYTES].copy_from_slice(&count.to_be_bytes());
     let checksum = if id_bytes == 20 {
@@ -50,11 +59,11 @@ pub fn update(workspace: &Path, mut changes: Vec<IndexEntry>, id_bytes: usize) -
         sha2::Sha256::digest(&new).to_vec()
     };
     new.extend(checksum);
-    // Not a hard link: git's renaming of the index would change the stamp of the copy.
+    // Not a hard link: git's renaming of the index would change the copy's metadata.
     [copy, index].iter().try_for_each(|file| remove_any(file).and_then(|()| fs::write(file, &new)))
 }
 
-/// An entry's path, and all of its bytes.
+/// Takes the next entry from `rest`. Returns its path, and all of its bytes.
 fn next_entry<'a>(rest: &mut &'a [u8], id_bytes: usize) -> Option<(&'a [u8], &'a [u8])> {
     let flags_at = STAT_BYTES + id_bytes;
     let flags = u16::from_be_bytes(*rest.get(flags_at..)?.first_chunk()?);
@@ -63,31 +72,27 @@ fn next_entry<'a>(rest: &mut &'a [u8], id_bytes: usize) -> Option<(&'a [u8], &'a
     Some((name, rest.split_off(..padded(name_at + name.len()))?))
 }
 
-/// Returns false for an entry that is removed.
+/// Appends an entry to the index. Returns false, and appends nothing, for one that is removed.
 fn encode(workspace: &Path, entry: &IndexEntry, to: &mut Vec<u8>) -> bool {
     let Some((mode, id)) = &entry.object else { return false };
-    let data = entry
-        .is_clean
-        .then(|| rustix::fs::lstat(workspace.join(as_path(&entry.path))).ok())
-        .flatten();
-    let mut numbers = data.map_or([0; 10], |data| {
-        let (changed, modified) = (
-            [data.st_ctime as u32, data.st_ctime_nsec as u32],
-            [data.st_mtime as u32, data.st_mtime_nsec as u32],
-        );
-        [
-            changed[0],
-            changed[1],
-            modified[0],
-            modified[1],
+    // Zeros match no file, so git will read this one.
+    let mut numbers = [0; 10];
+    if entry.is_clean
+        && let Ok(data) = rustix::fs::lstat(workspace.join(as_path(&entry.path)))
+    {
+        numbers = [
+            data.st_ctime as u32,
+            data.st_ctime_nsec as u32,
+            data.st_mtime as u32,
+            data.st_mtime_nsec as u32,
             data.st_dev as u32,
             data.st_ino as u32,
             0,
             data.st_uid,
             data.st_gid,
             data.st_size as u32,
-        ]
-    });
+        ];
+    }
     numbers[6] = *mode;
     let start = to.len();
     to.extend(numbers.iter().flat_map(|number| number.to_be_bytes()));
@@ -103,7 +108,7 @@ fn encode(workspace: &Path, entry: &IndexEntry, to: &mut Vec<u8>) -> bool {
     true
 }
 
-/// One to eight zero bytes end an entry.
+/// An entry's length with the one to eight zero bytes that end it.
 fn padded(length: usize) -> usize {
     (length + 8) & !7
 }

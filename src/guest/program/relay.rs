@@ -12,13 +12,13 @@ use tokio::sync::Semaphore;
 use crate::guest::mux::{MAX_STREAMS, Opener, Stream};
 use crate::guest::protocol::{self, Reply};
 
-/// Connections beyond these wait in the backlog. So no port starves another, and some streams
-/// stay free for requests.
+/// The most connections that one port relays at a time. More wait in the backlog, so that no port
+/// starves another and some streams stay free for requests.
 const CONNECTIONS_PER_PORT: usize = MAX_STREAMS / 4;
 static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_STREAMS * 3 / 4);
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Each connection becomes a stream that starts with `header`.
+/// Listens on a loopback port, and relays each connection as a stream that starts with `header`.
 pub async fn listen(port: u16, header: Vec<u8>, opener: &Opener) -> io::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     // Node takes `localhost` for ::1, if the container has that address.
@@ -37,7 +37,8 @@ async fn accept(listener: TcpListener, header: Vec<u8>, opener: Opener, slots: A
             continue;
         };
         let slots = (slots.clone().acquire_owned().await, CONNECTIONS.acquire().await);
-        let (header, opener) = (header.clone(), opener.clone());
+        let header = header.clone();
+        let opener = opener.clone();
         tokio::spawn(async move {
             let _slots = slots;
             let mut stream = opener.open().await?;
@@ -47,6 +48,7 @@ async fn accept(listener: TcpListener, header: Vec<u8>, opener: Opener, slots: A
     }
 }
 
+/// Connects to a loopback port, replies whether that worked, and then relays `stream` to it.
 pub async fn dial(port: u16, mut stream: Stream) -> io::Result<()> {
     let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await;
     let reply: Reply<()> = socket.as_ref().map(drop).map_err(ToString::to_string);
@@ -54,6 +56,7 @@ pub async fn dial(port: u16, mut stream: Stream) -> io::Result<()> {
     join(socket?, stream).await
 }
 
+/// Copies in both directions until both have ended.
 async fn join(mut socket: TcpStream, mut stream: Stream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     copy_bidirectional_with_sizes(&mut socket, &mut stream, BUFFER_BYTES, BUFFER_BYTES)

@@ -1,16 +1,17 @@
-//! Git's ignore rules.
+//! Matches paths against git's ignore rules.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// A folder's place among the rules. They are read only if it holds something new.
+/// A folder, with the ignore rules that apply in it. They are read only if it holds something new.
 pub struct Scope<'a> {
-    /// From the workspace.
+    /// The folder's path from the workspace.
     pub path: PathBuf,
     workspace: &'a Path,
     excludes: &'a Gitignore,
@@ -31,6 +32,7 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The scope of a subfolder.
     pub fn inner(&'a self, name: &Path) -> Self {
         Self {
             path: self.path.join(name),
@@ -49,14 +51,15 @@ impl<'a> Scope<'a> {
             .get_or_init(|| self.parent.is_some_and(|parent| parent.ignores(&self.path, true)))
     }
 
-    /// An ignored folder hides all below it, and otherwise the nearest rule decides.
+    /// Whether a path in this folder is ignored. An ignored folder hides all below it, and
+    /// otherwise the nearest rule decides.
     pub fn ignores(&self, path: &Path, is_folder: bool) -> bool {
         self.is_ignored() || self.ignoring_rule(path, is_folder).is_some()
     }
 
     /// The rule that ignores this path itself, as it is written.
     pub fn ignoring_rule(&self, path: &Path, is_folder: bool) -> Option<&str> {
-        let verdict = std::iter::successors(Some(self), |scope| scope.parent)
+        let matched = std::iter::successors(Some(self), |scope| scope.parent)
             .map(|scope| {
                 scope
                     .rules
@@ -64,8 +67,11 @@ impl<'a> Scope<'a> {
                     .matched(path.strip_prefix(&scope.path).unwrap_or(path), is_folder)
             })
             .chain([self.excludes.matched(path, is_folder)])
-            .find(|verdict| !verdict.is_none())?;
-        verdict.inner().filter(|_| verdict.is_ignore()).map(|glob| glob.original())
+            .find(|matched| !matched.is_none())?;
+        match matched {
+            Match::Ignore(glob) => Some(glob.original()),
+            _ => None,
+        }
     }
 
     fn read(&self) -> Gitignore {
@@ -74,13 +80,17 @@ impl<'a> Scope<'a> {
         let is_usable = file
             .symlink_metadata()
             .is_ok_and(|data| data.is_file() && data.len() <= MAX_FILE_BYTES);
-        let Some(bytes) = is_usable.then(|| fs::read(file).ok()).flatten() else {
+        if !is_usable {
+            return Gitignore::empty();
+        }
+        let Ok(bytes) = fs::read(file) else {
             return Gitignore::empty();
         };
         compile(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines())
     }
 }
 
+/// Compiles the lines of an ignore file.
 pub fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
     for line in lines {

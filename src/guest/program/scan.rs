@@ -1,7 +1,6 @@
 //! Finds what changed in the workspace from file metadata alone, without trusting its `.git`.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::mem::MaybeUninit;
@@ -18,7 +17,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 use super::files::unlock_folder;
 use super::rules::{self, Scope};
 use super::sources;
-use super::stamp::{Clock, stamp};
+use super::stamp::{NewestChange, stat_digest};
 use crate::guest::archive::as_path;
 use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, Stamp};
 
@@ -26,6 +25,7 @@ use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, Stamp}
 const MAX_PATH_BYTES: usize = 4000;
 const MAX_IGNORED_SOURCES: usize = 10_000;
 
+/// The controller's file list as a tree, and its ignore rules.
 #[derive(Default)]
 pub struct Baseline {
     root: Folder,
@@ -34,10 +34,17 @@ pub struct Baseline {
 
 #[derive(Default)]
 struct Folder {
-    files: HashMap<BString, (Stamp, bool)>,
+    files: HashMap<BString, ListedFile>,
     folders: HashMap<BString, Folder>,
 }
 
+struct ListedFile {
+    stat: Stamp,
+    /// Ignore rules do not apply to a file that is committed.
+    is_committed: bool,
+}
+
+/// What a scan found in a folder and below it.
 #[derive(Default)]
 pub struct Findings {
     pub differences: Vec<Difference>,
@@ -53,12 +60,15 @@ impl Baseline {
             let name = parts.next_back().unwrap_or_default();
             let folder = parts
                 .fold(&mut root, |folder, part| folder.folders.entry(part.into()).or_default());
-            folder.files.insert(name.into(), (file.stamp, file.committed));
+            folder
+                .files
+                .insert(name.into(), ListedFile { stat: file.stat, is_committed: file.committed });
         }
         Self { root, excludes: Some(rules::compile(excludes.iter().map(String::as_str))) }
     }
 
-    /// Consumes what was learned, so that no scan compares with a stale baseline.
+    /// Compares the workspace with the list. This works only once, so that no scan compares with a
+    /// stale list.
     pub fn scan(&mut self, workspace: &Path) -> io::Result<Findings> {
         let excludes =
             self.excludes.take().ok_or_else(|| io::Error::other("nothing to compare with"))?;
@@ -66,31 +76,36 @@ impl Baseline {
             workspace,
             new_paths: 0.into(),
             ignored_sources: 0.into(),
-            clock: Clock::default(),
+            newest: NewestChange::default(),
         };
         let root = || scan.folder(&Scope::root(workspace, &excludes), Some(&self.root));
         let findings = super::in_parallel(root);
-        scan.clock.outwait(workspace)?;
+        scan.newest.wait_until_past(workspace)?;
         Ok(findings)
     }
 }
 
+/// The metadata digest of each of these files.
 pub fn stamps(workspace: &Path, paths: &[BString]) -> io::Result<Vec<Stamp>> {
-    let clock = Clock::default();
-    // A missing file gets a stamp that nothing matches.
+    let newest = NewestChange::default();
+    // A missing file gets a digest that nothing matches.
     let one = |path: &BString| {
         rustix::fs::lstat(workspace.join(as_path(path)))
-            .map(|data| stamp(&data, &clock))
+            .map(|data| stat_digest(&data, &newest))
             .unwrap_or_default()
     };
-    let stamps = paths.iter().map(one).collect();
-    clock.outwait(workspace).map(|()| stamps)
+    let stats = paths.iter().map(one).collect();
+    newest.wait_until_past(workspace)?;
+    Ok(stats)
 }
 
+/// One digest of the names, modes, sizes and modification times of all that lies below these paths.
 pub fn digest(paths: &[BString], except: Option<&BString>) -> Stamp {
     fn of(path: &Path, except: Option<&Path>) -> u64 {
-        let data = rustix::fs::lstat(path).ok().filter(|_| Some(path) != except);
-        let Some(data) = data else { return 0 };
+        if Some(path) == except {
+            return 0;
+        }
+        let Ok(data) = rustix::fs::lstat(path) else { return 0 };
         let mut hasher = DefaultHasher::new();
         if FileType::from_raw_mode(data.st_mode).is_dir() {
             let mut names = list(path).map(|(_, names)| names).unwrap_or_default();
@@ -109,7 +124,7 @@ pub fn digest(paths: &[BString], except: Option<&BString>) -> Stamp {
     Stamp(hasher.finish())
 }
 
-/// The open folder and its names, even if its owner has locked it.
+/// Opens a folder and lists its names, even if its owner has locked it.
 fn list(folder: &Path) -> io::Result<(OwnedFd, Vec<BString>)> {
     // Opening `.` inside it needs both of the permissions that a scan does.
     let open = || {
@@ -121,28 +136,29 @@ fn list(folder: &Path) -> io::Result<(OwnedFd, Vec<BString>)> {
         )
     };
     let handle = open().or_else(|_| unlock_folder(folder).and_then(|_| Ok(open()?)))?;
-    let (mut buffer, mut names) = (vec![MaybeUninit::uninit(); 16 << 10], Vec::new());
+    let mut buffer = vec![MaybeUninit::uninit(); 16 << 10];
+    let mut names = Vec::new();
     let mut entries = RawDir::new(&handle, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        names.extend(
-            Some(entry.file_name())
-                .filter(|name| ![c".", c".."].contains(name))
-                .map(CStr::to_bytes)
-                .map(BString::from),
-        );
+        let name = entry.file_name();
+        if name != c"." && name != c".." {
+            names.push(name.to_bytes().into());
+        }
     }
     Ok((handle, names))
 }
 
+/// One scan in progress, shared by its threads.
 struct Scan<'a> {
     workspace: &'a Path,
     new_paths: AtomicUsize,
     ignored_sources: AtomicUsize,
-    clock: Clock,
+    newest: NewestChange,
 }
 
 impl Scan<'_> {
+    /// Scans a folder and all below it. `known` is its entry in the list.
     fn folder(&self, scope: &Scope, known: Option<&Folder>) -> Findings {
         let mut findings = Findings::default();
         let Ok((handle, names)) = list(&self.workspace.join(&scope.path)) else {
@@ -155,25 +171,28 @@ impl Scan<'_> {
         if names.is_empty() && !scope.is_root() && !scope.is_ignored() {
             self.report_new(&mut findings, &scope.path, Found::Litter);
         }
-        let (mut files, mut folders) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut folders = Vec::new();
         for name in names.iter().filter(|name| !scope.is_root() || *name != ".git") {
             let is_short = scope.path.as_os_str().len() + name.len() < MAX_PATH_BYTES;
-            let data = rustix::fs::statat(&handle, name.as_bytes(), AtFlags::SYMLINK_NOFOLLOW)
-                .ok()
-                .filter(|_| is_short);
-            match data.map(|data| (FileType::from_raw_mode(data.st_mode), data)) {
-                Some((FileType::Directory, _)) if name != ".git" => folders.push(name),
-                Some((FileType::RegularFile | FileType::Symlink, data)) if name != ".git" => {
+            let data = match rustix::fs::statat(&handle, name.as_bytes(), AtFlags::SYMLINK_NOFOLLOW)
+            {
+                Ok(data) if is_short => data,
+                _ => {
+                    self.report_unless_ignored(&mut findings, scope, name, Found::Unreadable);
+                    continue;
+                }
+            };
+            match FileType::from_raw_mode(data.st_mode) {
+                FileType::Directory if name != ".git" => folders.push(name),
+                FileType::RegularFile | FileType::Symlink if name != ".git" => {
                     let before = known.and_then(|known| known.files.get(name));
-                    files.extend(before.map(|_| name));
+                    if before.is_some() {
+                        files.push(name);
+                    }
                     self.file(&mut findings, scope, name, &data, before);
                 }
-                other => self.report_unless_ignored(
-                    &mut findings,
-                    scope,
-                    name,
-                    other.map_or(Found::Unreadable, |_| Found::Litter),
-                ),
+                _ => self.report_unless_ignored(&mut findings, scope, name, Found::Litter),
             }
         }
         drop(handle);
@@ -181,27 +200,30 @@ impl Scan<'_> {
             findings.report_missing(&scope.path, known, files, &folders);
         }
 
-        let inner = |name: &&BString| {
-            let (inner, known) =
-                (scope.inner(as_path(name)), known.and_then(|known| known.folders.get(*name)));
-            if known.is_some() || !inner.is_ignored() {
-                return self.folder(&inner, known);
-            }
-            let mut findings = Findings { has_ignored: true, ..Findings::default() };
-            for path in sources::below(self.workspace, &inner.path) {
-                self.report_ignored_source(&mut findings, &path);
-            }
-            findings
-        };
+        let scan_subfolder = |name: &&BString| self.subfolder(scope, known, name);
         let inner: Vec<Findings> = if rayon::current_thread_index().is_some() {
-            folders.par_iter().map(inner).collect()
+            folders.par_iter().map(scan_subfolder).collect()
         } else {
-            folders.iter().map(inner).collect()
+            folders.iter().map(scan_subfolder).collect()
         };
         for inner in inner {
             findings.differences.extend(inner.differences);
             findings.ignored_sources.extend(inner.ignored_sources);
             findings.has_ignored |= inner.has_ignored;
+        }
+        findings
+    }
+
+    /// Scans a subfolder. One that is ignored and not in the list is only searched for source files.
+    fn subfolder(&self, parent: &Scope, known_parent: Option<&Folder>, name: &BString) -> Findings {
+        let scope = parent.inner(as_path(name));
+        let known = known_parent.and_then(|known| known.folders.get(name));
+        if known.is_some() || !scope.is_ignored() {
+            return self.folder(&scope, known);
+        }
+        let mut findings = Findings { has_ignored: true, ..Findings::default() };
+        for path in sources::below(self.workspace, &scope.path) {
+            self.report_ignored_source(&mut findings, &path);
         }
         findings
     }
@@ -214,23 +236,24 @@ impl Scan<'_> {
             && std::fs::read(file).is_ok_and(|text| text.contains_str(".git/worktrees/"))
     }
 
+    /// Reports a file if it is new, changed or newly ignored.
     fn file(
         &self,
         findings: &mut Findings,
         scope: &Scope,
         name: &[u8],
         data: &Stat,
-        known: Option<&(Stamp, bool)>,
+        known: Option<&ListedFile>,
     ) {
-        let stamp = stamp(data, &self.clock);
-        let (found, path) =
-            (Found::File { size: data.st_size as u64, stamp }, || scope.path.join(as_path(name)));
+        let stat = stat_digest(data, &self.newest);
+        let found = Found::File { size: data.st_size as u64, stat };
+        let path = || scope.path.join(as_path(name));
         match known {
             None => self.report_unless_ignored(findings, scope, name, found),
-            Some((_, false)) if scope.ignores(&path(), false) => {
+            Some(known) if !known.is_committed && scope.ignores(&path(), false) => {
                 findings.report(&path(), Found::Nothing)
             }
-            Some((before, _)) if *before != stamp => findings.report(&path(), found),
+            Some(known) if known.stat != stat => findings.report(&path(), found),
             Some(_) => {}
         }
     }

@@ -17,14 +17,16 @@ pub fn is_caught_by_accident(path: &Path, rule: Option<&str>) -> bool {
 }
 
 fn is_source(path: &Path) -> bool {
-    !is_a_tools(path) && source_kind(path).is_some()
+    !is_made_by_tool(path) && source_kind(path).is_some()
 }
 
 /// The source files below an ignored folder.
 pub fn below(workspace: &Path, folder: &Path) -> Vec<PathBuf> {
-    let (mut pending, mut sources, mut entries) = (vec![folder.to_owned()], Vec::new(), 0);
+    let mut pending = vec![folder.to_owned()];
+    let mut sources = Vec::new();
+    let mut entries = 0;
     while let Some(folder) = pending.pop() {
-        if is_a_tools(&folder) {
+        if is_made_by_tool(&folder) {
             continue;
         }
         for entry in fs::read_dir(workspace.join(&folder)).into_iter().flatten().flatten() {
@@ -44,7 +46,7 @@ pub fn below(workspace: &Path, folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Whether only a tool would give a file or folder this name.
-fn is_a_tools(path: &Path) -> bool {
+fn is_made_by_tool(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     name.starts_with(b".")
         || matches!(name, b"__pycache__" | b"_build" | b"node_modules" | b"CMakeFiles")

@@ -9,8 +9,8 @@ use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::guest::protocol::Window;
 
-/// The guest's end, and the command's.
-pub fn open(window: Window) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Opens a pseudo-terminal. Returns the guest's end, and then the command's.
+pub fn open(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
     let ours = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     unlockpt(&ours)?;
     let theirs = rustix::fs::open(
@@ -18,13 +18,13 @@ pub fn open(window: Window) -> io::Result<(OwnedFd, OwnedFd)> {
         OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
         Mode::empty(),
     )?;
-    resize(&ours, window)?;
+    resize(&ours, size)?;
     Ok((ours, theirs))
 }
 
-pub fn resize(terminal: impl AsFd, window: Window) -> io::Result<()> {
+pub fn resize(terminal: impl AsFd, size: Window) -> io::Result<()> {
     Ok(tcsetwinsize(
         terminal,
-        Winsize { ws_row: window.rows, ws_col: window.columns, ws_xpixel: 0, ws_ypixel: 0 },
+        Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 },
     )?)
 }
