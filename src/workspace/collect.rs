@@ -6,8 +6,8 @@ use std::io;
 use anyhow::{Result, ensure};
 use bstr::BString;
 
-use super::mirror::{FileRecord, Mirror};
-use super::{ignored, path};
+use super::ignored_sources;
+use super::sync::{FileRecord, Mirror};
 use crate::config::policy::Guards;
 use crate::config::units::Size;
 use crate::guest::archive;
@@ -15,60 +15,109 @@ use crate::guest::protocol::{Difference, Found, MAX_NEW_PATHS};
 use crate::journal::event::{Collection, Guard, Refusal, SideWork};
 use crate::sandbox::Sandbox;
 use crate::text;
+use crate::workspace::git::path;
 
 /// One is enough to refuse the work; a few more show the pattern.
 const MAX_REFUSALS: usize = 20;
 const MAX_IGNORED_SOURCES: usize = 20;
 
+/// The first few files that were refused.
+#[derive(Default)]
+struct Refusals(Vec<Refusal>);
+
+impl Refusals {
+    fn add(&mut self, guard: Guard, path: &BString, reason: String) {
+        if self.0.len() < MAX_REFUSALS {
+            self.0.push(Refusal { guard, path: text::clip(&path.to_string(), 300), reason });
+        }
+    }
+}
+
+/// A scan's differences, sorted by what is to be done with them.
+#[derive(Default)]
+struct SortedDifferences {
+    deleted: Vec<BString>,
+    changed: Vec<(BString, FileRecord)>,
+    /// Changes to submodules, which are undone.
+    in_submodules: Vec<BString>,
+}
+
 impl Mirror {
-    /// Follows `describe`. A file that is refused stays in the volume, and is refused again until
-    /// the agent removes or ignores it.
+    /// Stores what the agent has changed as a new snapshot. The guest must have been sent the file
+    /// list first. A file that is refused stays in the volume, and is refused again until the agent
+    /// removes or ignores it.
     pub async fn collect(&mut self, sandbox: &Sandbox, limits: &Guards) -> Result<Collection> {
-        let (mut gone, mut changed, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
-        let mut refuse = |guard, path: &BString, reason: String| {
-            if refusals.len() < MAX_REFUSALS {
-                refusals.push(Refusal { guard, path: text::clip(&path.to_string(), 300), reason });
-            }
-        };
-        let (mut in_submodules, unseen) = (Vec::new(), self.staged_but_ignored(sandbox).await?);
+        let unseen = self.staged_but_ignored(sandbox).await?;
         let scanned = self.scan(sandbox).await?;
-        for Difference { path, found } in scanned.differences {
-            let submodule = self
-                .material
-                .origin
-                .submodules
-                .iter()
-                .find(|submodule| overlap(submodule.as_bytes(), &path));
-            match found {
-                Found::Nothing | Found::File { .. } if submodule.is_some() => {
-                    let is_known = self.files.contains_key(&path);
-                    // A new file among a submodule's own is most likely a build's output.
-                    if is_known
-                        || submodule
-                            .is_some_and(|submodule| !self.has_files_in(submodule.as_bytes()))
-                    {
-                        refuse(Guard::Submodule, &path, "it is part of a submodule".into());
-                        in_submodules.push(path);
-                    }
+        let mut refusals = Refusals::default();
+        let SortedDifferences { deleted, mut changed, in_submodules } =
+            self.sort_differences(scanned.differences, &mut refusals);
+        self.refuse_oversized(&mut changed, limits, &mut refusals);
+
+        let (known, strays) =
+            in_submodules.into_iter().partition(|path| self.files.contains_key(path));
+        self.rewrite(sandbox, strays, known).await?;
+        if !deleted.is_empty() || !changed.is_empty() {
+            self.store_changes(sandbox, deleted, changed).await?;
+        }
+        Ok(Collection {
+            snapshot: self.commit.clone(),
+            tree: self.material.store.tree_of(&self.commit)?,
+            refusals: refusals.0,
+            unseen,
+            ignored_sources: self.written_by_agent(scanned.ignored_sources),
+            side_work: SideWork::default(),
+        })
+    }
+
+    fn sort_differences(
+        &self,
+        differences: Vec<Difference>,
+        refusals: &mut Refusals,
+    ) -> SortedDifferences {
+        let mut sorted = SortedDifferences::default();
+        let submodules = &self.material.origin.submodules;
+        for Difference { path, found } in differences {
+            let submodule =
+                submodules.iter().find(|submodule| overlap(submodule.as_bytes(), &path));
+            if let Some(submodule) = submodule
+                && matches!(found, Found::Nothing | Found::File { .. })
+            {
+                // A new file among a submodule's own is most likely a build's output.
+                if self.files.contains_key(&path) || !self.has_files_in(submodule.as_bytes()) {
+                    refusals.add(Guard::Submodule, &path, "it is part of a submodule".into());
+                    sorted.in_submodules.push(path);
                 }
-                Found::Nothing if self.files.contains_key(&path) => gone.push(path),
+                continue;
+            }
+            match found {
+                Found::Nothing if self.files.contains_key(&path) => sorted.deleted.push(path),
                 Found::Nothing | Found::Litter => {}
                 Found::Unreadable => {
-                    refuse(Guard::Path, &path, "it cannot be read; is the path too long?".into())
+                    let reason = "it cannot be read; is the path too long?";
+                    refusals.add(Guard::Path, &path, reason.into());
                 }
-                Found::TooMany => refuse(
-                    Guard::Size,
-                    &path,
-                    format!("there are more than {MAX_NEW_PATHS} new files"),
-                ),
-                Found::File { size, stamp } => match path::objection(&path) {
-                    Some(reason) => refuse(Guard::Path, &path, reason.into()),
-                    None => changed.push((path, FileRecord { stamp, size })),
+                Found::TooMany => {
+                    let reason = format!("there are more than {MAX_NEW_PATHS} new files");
+                    refusals.add(Guard::Size, &path, reason);
+                }
+                Found::File { size, stat } => match path::objection(&path) {
+                    Some(reason) => refusals.add(Guard::Path, &path, reason.into()),
+                    None => sorted.changed.push((path, FileRecord { stat, size })),
                 },
             }
         }
+        sorted
+    }
 
-        // The host's disk takes only so much growth. Small files come first: they are the source.
+    /// Takes out of `changed` the files that are over a size limit, which protects the host's disk.
+    fn refuse_oversized(
+        &self,
+        changed: &mut Vec<(BString, FileRecord)>,
+        limits: &Guards,
+        refusals: &mut Refusals,
+    ) {
+        // Small files come first: they are the source.
         changed.sort_by_key(|(_, file)| file.size);
         let mut room = limits.max_diff_size.0;
         changed.retain(|(path, file)| {
@@ -85,30 +134,15 @@ impl Mirror {
                 room -= growth;
                 return true;
             };
-            refuse(Guard::Size, path, reason);
+            refusals.add(Guard::Size, path, reason);
             false
         });
-
-        let (known, strays) =
-            in_submodules.into_iter().partition(|path| self.files.contains_key(path));
-        self.rewrite(sandbox, strays, known).await?;
-        if !gone.is_empty() || !changed.is_empty() {
-            self.store_changes(sandbox, gone, changed).await?;
-        }
-        Ok(Collection {
-            snapshot: self.commit.clone(),
-            tree: self.material.store.tree_of(&self.commit)?,
-            refusals,
-            unseen,
-            ignored_sources: self.agents_own(scanned.ignored_sources),
-            side_work: SideWork::default(),
-        })
     }
 
     /// Those of these ignored source files that neither setup nor a build seems to have made.
-    fn agents_own(&self, mut paths: Vec<BString>) -> Vec<String> {
+    fn written_by_agent(&self, mut paths: Vec<BString>) -> Vec<String> {
         paths.retain(|path| !self.installed.ignored_sources.contains(path));
-        let paths = ignored::written_by_hand(paths, &self.files);
+        let paths = ignored_sources::written_by_hand(paths, &self.files);
         paths
             .iter()
             .take(MAX_IGNORED_SOURCES)
@@ -116,19 +150,20 @@ impl Mirror {
             .collect()
     }
 
+    /// Reads the changed files from the volume, and commits them and the deletions to the store.
     async fn store_changes(
         &mut self,
         sandbox: &Sandbox,
-        gone: Vec<BString>,
+        deleted: Vec<BString>,
         changed: Vec<(BString, FileRecord)>,
     ) -> Result<()> {
         let store = self.material.store.clone();
-        let parent = self.dressed.clone();
+        let parent = self.worktree_commit.clone();
         let paths = changed.iter().map(|(path, _)| path.clone()).collect();
-        let ((dressed, tree), gone, changed) = sandbox
+        let (worktree_commit, deleted, changed) = sandbox
             .read(paths, move |stream| {
-                let commit = store.edit(&parent, |edits| {
-                    gone.iter().try_for_each(|path| edits.set(path, None))?;
+                let (commit, _) = store.edit(&parent, |edits| {
+                    deleted.iter().try_for_each(|path| edits.set(path, None))?;
                     let mut expected = changed.iter();
                     archive::read(stream, |entry| match expected.next() {
                         Some((path, file)) if path == entry.path && file.size == entry.size => {
@@ -141,17 +176,17 @@ impl Mirror {
                     ensure!(expected.next().is_none(), "the sandbox did not send every file");
                     Ok(())
                 })?;
-                Ok((commit, gone, changed))
+                Ok((commit, deleted, changed))
             })
             .await?;
         let touched: HashSet<&BString> = changed.iter().map(|(path, _)| path).collect();
-        for path in &gone {
+        for path in &deleted {
             self.files.remove(path);
         }
         self.installed.files.retain(|path, _| !touched.contains(path));
         self.files.extend(changed);
-        let (snapshot, _) = self.material.undress((dressed.clone(), tree), &self.commit)?;
-        (self.commit, self.dressed) = (snapshot, dressed);
+        self.commit = self.material.to_commit(&worktree_commit, &self.commit)?;
+        self.worktree_commit = worktree_commit;
         Ok(())
     }
 }

@@ -1,44 +1,23 @@
-//! Files on their way from the user's checkout, through the run store and the sandboxes, and back.
+//! Keeps the sandboxes' volumes in step with the commits of a run store.
 
-mod aliases;
-mod apply;
-mod branches;
 mod collect;
-mod damage;
-mod diff;
-mod filters;
-mod git;
-mod history;
-mod ignored;
-mod includes;
+pub mod git;
+mod git_dir;
+mod git_dir_state;
+mod ignored_sources;
 mod installed;
-mod leaks;
-mod lfs;
-mod memo;
-mod mirror;
-mod notebook;
-mod overlay;
-pub mod path;
-mod remote;
-mod repository;
-mod scratch;
+mod setup_files;
 mod side_work;
-mod snapshot;
-mod store;
+mod source;
 mod swap;
-mod transfer;
+mod sync;
+mod usage;
 
-pub use apply::apply;
-pub use branches::Merge;
-pub use diff::{Blob, Change, FileStat, PatchLine};
-pub use filters::{Cleaned, FilterFault, Filters};
-pub use git::version as git_version;
-pub use includes::Includes;
+pub use git::{
+    Blob, Change, Cleaned, Commit, FileStat, FilterFault, Filters, Includes, Merge, NewSecrets,
+    PatchLine, Remote, Repository, Snapshot, Store, apply, git_version, path,
+};
 pub use installed::Installed;
-pub use leaks::NewSecrets;
-pub use mirror::{Material, Mirror, Wear};
-pub use remote::Remote;
-pub use repository::Repository;
-pub use snapshot::Snapshot;
-pub use store::Store;
-pub use transfer::Commit;
+pub use source::Material;
+pub use sync::Mirror;
+pub use usage::Wear;
