@@ -1,11 +1,13 @@
-use anyhow::{Context, Result, bail, ensure};
+//! `ralphbox apply`.
 
-use super::selection::WhichRun;
-use crate::journal::event::Outcome;
-use crate::journal::{Event, Journal, RunFolder, RunState};
-use crate::problem::Problem;
+use anyhow::Result;
+
+use super::launcher::launcher;
+use super::shared_args::WhichRun;
+use crate::journal::{Journal, RunFolder, RunState};
+use crate::run::ops::{Applicability, applicability, apply_to_branch, apply_to_checkout};
 use crate::view::{self, Line, Terminal, Tone};
-use crate::workspace::{self, FileStat, Repository, Store};
+use crate::workspace::FileStat;
 
 /// Bring a run's result into your checkout, as uncommitted changes
 #[derive(clap::Args)]
@@ -24,72 +26,40 @@ pub struct Args {
 
 pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
-    let (_lock, id) = (folder.lock()?, &folder.id);
+    let _lock = folder.lock()?;
     let journal = Journal::reopen(&folder, terminal.observer())?;
     let state = journal.read(RunState::clone);
-    let is_complete = state.ended.as_ref().is_some_and(|stop| stop.outcome == Outcome::Complete);
-    match (state.commits, is_complete) {
-        (0, true) => return view::print(&[Line::plain("The run changed nothing.")]),
-        (0, false) => bail!(Problem::input(
-            format!("no iteration of run {id} has passed"),
-            format!("go on with `ralphbox resume {id}`")
-        )),
-        (_, false) if !args.partial => {
-            bail!(Problem::input(
-                format!("run {id} is not complete"),
-                "resume it, or take the iterations that passed with --partial"
-            ))
+    let repository = match applicability(&folder, &state, args.branch.as_deref(), args.partial)? {
+        Applicability::NoChanges => return view::print(&[Line::plain("The run changed nothing.")]),
+        Applicability::Ready(repository) => repository,
+        Applicability::NeedsCleanCheck(repository) => {
+            terminal.say(&[Line::plain("Checking the last passing iteration on a clean copy")]);
+            launcher(terminal)?.verify_tip(&folder, &journal).await?;
+            repository
         }
-        _ => {}
-    }
-    let repository = Repository::of_run(&state.start)?;
-    ensure!(
-        args.branch.is_none() || repository.has_branches(),
-        Problem::input("a plain folder has no branches", "drop --branch")
-    );
-    args.branch.iter().try_for_each(|branch| repository.ensure_branch_is_free(branch))?;
-    // Only a branch brings the commits below the last one along.
-    if state.tip_verified.is_none() || args.branch.is_some() && !state.may_land() {
-        terminal.say(&[Line::plain("Checking the last passing iteration on a clean copy")]);
-        super::run::launcher(terminal)?.verify_tip(&folder, &journal).await?;
-        let problem = Problem::environment(
-            "nothing was applied: the work did not pass on a clean copy",
-            format!("go on with `ralphbox resume {id}`"),
-        );
-        ensure!(journal.read(|state| state.may_land() && state.commits > 0), problem);
-    }
-    let state = journal.read(RunState::clone);
-
+    };
     let lines = match &args.branch {
         None => to_checkout(&folder, &journal)?,
         Some(branch) => {
-            ensure!(
-                repository.land(&Store::open(&folder), &state.tip, branch, None)?,
-                "the branch {branch} appeared meanwhile"
-            );
-            journal.record(Event::Applied { commit: state.tip.clone() })?;
-            vec![Line::new(
-                Tone::Good,
-                format!("Created the branch {branch} at {}", state.tip.short()),
-            )]
+            let tip = apply_to_branch(&folder, &journal, &repository, branch)?;
+            vec![Line::new(Tone::Good, format!("Created the branch {branch} at {}", tip.short()))]
         }
     };
     terminal.clear_status();
     view::print(&lines)
 }
 
+/// Applies the result to the checkout, and returns the lines that say what changed.
 pub(super) fn to_checkout(folder: &RunFolder, journal: &Journal) -> Result<Vec<Line>> {
-    let (start, tip) = journal.read(|state| (state.start.clone(), state.tip.clone()));
-    let files =
-        workspace::apply(&Repository::of_run(&start)?, &Store::open(folder), &start.origin, &tip)?;
-    journal.record(Event::Applied { commit: tip }).context("every file is applied")?;
+    let files = apply_to_checkout(folder, journal)?;
+    let header = journal.read(|state| state.start.clone());
     if files.is_empty() {
         return Ok(vec![Line::plain("Your checkout already has the result.")]);
     }
     let heading = format!(
         "Applied to {}{} ({})",
-        start.repository.display(),
-        if start.settings.no_git { "" } else { " as uncommitted changes" },
+        header.repository.display(),
+        if header.settings.no_git { "" } else { " as uncommitted changes" },
         view::diff_stat(FileStat::total(&files))
     );
     let listed = files.iter().take(20).map(|file| Line::plain(format!("  {file}")));

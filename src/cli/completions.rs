@@ -1,3 +1,5 @@
+//! `ralphbox completions`.
+
 use anyhow::Result;
 
 /// Print the script that completes commands and flags in your shell

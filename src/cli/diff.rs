@@ -1,6 +1,9 @@
+//! `ralphbox diff`.
+
 use anyhow::{Context, Result};
 
-use super::selection::WhichRun;
+use super::last_edits::try_saving_last_edits;
+use super::shared_args::WhichRun;
 use crate::journal::Reader;
 use crate::problem::Problem;
 use crate::text;
@@ -25,7 +28,7 @@ pub struct Args {
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
     if args.unchecked || args.iteration.is_some() {
-        super::stop::try_saving_last_edits(&folder, terminal);
+        try_saving_last_edits(&folder, terminal);
     }
     let state = Reader::open(&folder)?.fold()?;
     let start = &state.start.origin.commit;

@@ -1,14 +1,17 @@
+//! `ralphbox export`.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::last_edits::try_saving_last_edits;
 use super::output::{self, Kind};
-use super::selection::WhichRun;
+use super::shared_args::WhichRun;
 use crate::config::units::Size;
-use crate::run::Recording;
+use crate::run::ops::Recording;
 use crate::view::{Line, Terminal};
 
-const RECORD: Kind = Kind { name: "record", mode: 0o600, is_one: Recording::is_record };
+const RECORD: Kind = Kind { name: "record", mode: 0o600, matches: Recording::is_record };
 
 /// Write a run's record as one file, for `replay` or `resume` somewhere else
 #[derive(clap::Args)]
@@ -23,7 +26,7 @@ pub struct Args {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
-    super::stop::try_saving_last_edits(&folder, terminal);
+    try_saving_last_edits(&folder, terminal);
     let recording = Recording::of_run(folder.clone())?;
     let size = output::write(&args.output, &RECORD, |file| recording.export(file))?;
     let size = size.map(|bytes| format!(" ({})", Size(bytes).rounded())).unwrap_or_default();

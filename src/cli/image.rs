@@ -1,13 +1,15 @@
+//! `ralphbox image`.
+
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::selection::{Flags, Subset};
+use super::shared_args::{Flags, Subset};
 use crate::agent::Agent;
 use crate::config::Keys;
 use crate::config::units::Size;
 use crate::gateway::Roots;
 use crate::image::{BUILT_LABEL, Base, Bundle, Images, PLAIN, Source};
-use crate::sandbox::docker::Docker;
+use crate::sandbox::docker::{Docker, Progress};
 use crate::view::{self, Line, Terminal};
 
 /// Build, pull and list images
@@ -34,10 +36,8 @@ impl Subset for Building {
 }
 
 pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal) -> Result<()> {
-    let (docker, progress) =
-        (&Docker::connect().await?, &|progress: crate::sandbox::docker::Progress| {
-            terminal.image_progress(progress)
-        });
+    let docker = &Docker::connect().await?;
+    let progress = &|progress: Progress| terminal.image_progress(progress);
     let image = match command {
         Command::List => return list(docker).await,
         Command::Pull { reference } => {
@@ -45,14 +45,11 @@ pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal
         }
         Command::Build { name, flags } => {
             let settings = flags.settings(matches)?.settings;
-            let plain = Bundle::built_in(PLAIN).filter(|_| name == PLAIN);
-            let Some(bundle) = plain.map_or_else(
-                || Agent::named(&name).map(|agent| agent.bundle),
-                |plain| Ok(Some(plain)),
-            )?
-            else {
-                anyhow::bail!("{name} has no image")
+            let bundle = match Bundle::built_in(PLAIN) {
+                Some(plain) if name == PLAIN => Some(plain),
+                _ => Agent::named(&name)?.bundle,
             };
+            let Some(bundle) = bundle else { anyhow::bail!("{name} has no image") };
             let ca_bundle = &Roots::load(settings.ca_bundle.as_deref())?.pem();
             let images = Images {
                 docker,

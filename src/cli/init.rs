@@ -1,21 +1,22 @@
+//! `ralphbox init`.
+
 use std::path::Path;
 
 use anyhow::Result;
 use clap::ArgMatches;
 
 use super::output;
-use super::selection::{Flags, Subset};
+use super::shared_args::{Flags, Subset};
 use crate::config::Keys;
 use crate::config::layers::{REPOSITORY_FILE, Stack};
 use crate::config::until::PLAN_FILE;
 use crate::config::{Policy, Settings};
-use crate::run::{
-    PLACEHOLDER, PLANNING_FILE, ProjectView, WORK_ON_PLAN, WRITE_PLAN, built_in, guess,
-};
+use crate::run::modes::built_in_prompts::{WORK_ON_PLAN, WRITE_PLAN, with_path};
+use crate::run::spec::{PLACEHOLDER, PLANNING_FILE, ProjectView, detect_toolchain};
 use crate::view::{self, Line, Tone};
 use crate::workspace::Repository;
 
-const METHOD: &str = "\
+const HOW_TO_WORK: &str = "\
 ## How to work
 
 You start each iteration with no memory of the last one.
@@ -63,18 +64,19 @@ impl Subset for Starters {
 }
 
 pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
-    let (here, [_, flags]) = (std::env::current_dir()?, args.flags.layers(matches)?);
+    let here = std::env::current_dir()?;
+    let [_, flags] = args.flags.layers(matches)?;
     let mut stack = Stack::of([&flags])?;
     let repository = Repository::containing(&here).or_else(|_| Repository::plain_folder(&here))?;
     let project =
         ProjectView { repository: &repository, folder: &repository.folder_of(&here)?, from: None };
-    let (policy, mut lines) = (Policy::effective(&stack.settings)?, Vec::new());
-    let guess = guess(&mut stack, &policy, &project)?;
-    lines.extend(guess.summary.iter().map(Line::plain));
+    let policy = Policy::effective(&stack.settings)?;
+    let detected = detect_toolchain(&mut stack, &policy, &project)?;
+    let mut lines: Vec<Line> = detected.summary.iter().map(Line::plain).collect();
 
     let (prompts, task, run) = match args.template {
         Template::Task => (
-            vec![("PROMPT.md", format!("# Task\n\n{PLACEHOLDER}\n\n{METHOD}"))],
+            vec![("PROMPT.md", format!("# Task\n\n{PLACEHOLDER}\n\n{HOW_TO_WORK}"))],
             "the task in PROMPT.md",
             "`ralphbox run`",
         ),
@@ -82,8 +84,8 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
             let has_specs =
                 Path::new("specs").read_dir().is_ok_and(|mut files| files.next().is_some());
             let prompts = [
-                ("PROMPT.md", built_in(WORK_ON_PLAN, PLAN_FILE)),
-                (PLANNING_FILE, built_in(WRITE_PLAN, PLAN_FILE)),
+                ("PROMPT.md", with_path(WORK_ON_PLAN, PLAN_FILE)),
+                (PLANNING_FILE, with_path(WRITE_PLAN, PLAN_FILE)),
             ];
             let specification = (!has_specs).then(|| ("specs/topic.md", SPECIFICATION.to_owned()));
             (
@@ -93,7 +95,7 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
             )
         }
     };
-    let mut settings = settings_file(&stack.settings, guess.profile.as_deref());
+    let mut settings = settings_file(&stack.settings, detected.profile.as_deref());
     if args.template == Template::Plan {
         settings = settings.replacen(
             "\n\n",
@@ -152,7 +154,7 @@ fn settings_file(settings: &Settings, toolchain: Option<&str>) -> String {
 # [services.db]
 # image = "postgres:17"
 # ports = [5432]
-# env = {{ POSTGRES_HOST_AUTH_METHOD = "trust" }}
+# env = {{ POSTGRES_HOST_AUTH_HOW_TO_WORK = "trust" }}
 # ready = "pg_isready -h 127.0.0.1"
 "#,
         key("toolchain", toolchain.map(Into::into), r#""rust""#),

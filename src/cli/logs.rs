@@ -1,8 +1,10 @@
+//! `ralphbox logs`.
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::selection::WhichRun;
+use super::shared_args::WhichRun;
 use crate::journal::{Event, Reader, Record, RunState};
 use crate::view::{self, Line, Tone};
 

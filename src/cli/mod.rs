@@ -1,15 +1,19 @@
 //! The command line. Each command has a file that parses, calls and prints.
 
 mod apply;
-mod attendance;
 mod clean;
 mod completions;
 mod diff;
 mod doctor;
+mod dry_run;
 mod export;
 mod image;
 mod init;
+mod last_edits;
+mod launcher;
 mod logs;
+mod mode_args;
+mod outcome;
 mod output;
 mod plan;
 mod policy;
@@ -19,13 +23,18 @@ mod report;
 mod resume;
 mod run;
 mod runs;
-mod selection;
+mod runtime;
+mod shared_args;
 mod shell;
+mod signals;
+mod start;
 mod status;
 mod stop;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod tty;
+mod usage;
 mod verify;
 mod watch;
 mod workflow;
@@ -37,8 +46,9 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::problem::{Blame, Problem};
-use crate::view::{self, Line, Terminal, Tone};
+use self::outcome::is_bad_input;
+use self::runtime::block_on;
+use crate::view::{self, Terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -98,7 +108,7 @@ pub fn main() -> ExitCode {
 fn execute(terminal: &Terminal) -> ExitCode {
     let matches = match Cli::command().try_get_matches() {
         Ok(matches) => matches,
-        Err(error) => return usage(&error, terminal),
+        Err(error) => return usage::report(&error, terminal),
     };
     start_logging();
     match dispatch(&matches, terminal) {
@@ -145,49 +155,8 @@ fn dispatch(matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
     }
 }
 
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    // The engine's client takes its TLS from here.
-    let _ = rustls::crypto::CryptoProvider::install_default((*crate::gateway::crypto()).clone());
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build()?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
-}
-
-fn is_bad_input(error: &anyhow::Error) -> bool {
-    Problem::of(error).is_some_and(|problem| problem.blame == Blame::Input)
-}
-
-/// Gives clap's errors the shape of all others: a cause and a hint.
-fn usage(error: &clap::Error, terminal: &Terminal) -> ExitCode {
-    let text = error.render().to_string();
-    let Some(text) = text.strip_prefix("error: ") else { error.exit() };
-    let paragraphs = || {
-        text.split("\n\n")
-            .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
-    };
-    let after = |label: &str| {
-        paragraphs().find_map(|paragraph| {
-            Some(paragraph.strip_prefix(label)?.split(" tip: ").next()?.to_owned())
-        })
-    };
-    // A flag that the command lacks is no name of a run or a file.
-    let tip = after("tip: ").filter(|tip| !tip.starts_with("to pass"));
-    let usage = after("Usage: ").map(|usage| format!("it is `{usage}`; --help has the rest"));
-    let cause = (paragraphs().next().unwrap_or_default())
-        .replace("number would be zero for non-zero type", "it must be 1 or more")
-        .replace("invalid digit found in string", "it must be a whole number");
-    let hint = tip.or(usage).unwrap_or("add --help to see what the command takes".into());
-    terminal.say(&[
-        Line::labelled(Tone::Bad, "error", cause),
-        Line::labelled(Tone::Strong, "hint", hint),
-    ]);
-    ExitCode::from(2)
-}
-
-/// Only ralphbox's own messages: those of its libraries can hold headers.
+/// Logs to standard error at the level in `RALPHBOX_LOG`. It leaves out the messages of libraries,
+/// which can hold headers.
 fn start_logging() {
     if let Some(level) =
         std::env::var("RALPHBOX_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())

@@ -8,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use crate::atomic_file::{self, AtomicFile};
 use crate::problem::Problem;
 
+/// A kind of file that a command writes.
 pub struct Kind {
     pub name: &'static str,
     /// The most that its file allows. The umask, or an earlier file, may allow less.
     pub mode: u32,
     /// Whether an existing file is of this kind.
-    pub is_one: fn(File) -> bool,
+    pub matches: fn(File) -> bool,
 }
 
 /// Writes the file that `-o` names, but never over one of another kind. Returns its size, if it is
@@ -36,7 +37,7 @@ pub fn write(
     let mut target = std::path::absolute(path)?;
     if path.symlink_metadata().is_ok() {
         let is_replaceable =
-            |file: File| file.metadata().is_ok_and(|data| data.len() == 0) || (kind.is_one)(file);
+            |file: File| file.metadata().is_ok_and(|data| data.len() == 0) || (kind.matches)(file);
         let other = format!("{} exists, and is not a {} of a run", path.display(), kind.name);
         ensure!(
             File::open(path).is_ok_and(is_replaceable),
@@ -44,9 +45,9 @@ pub fn write(
         );
         target = fs_err::canonicalize(path)?;
     }
-    let draft = AtomicFile::create(&target, kind.mode).with_context(unwritable)?;
-    fill(draft.file())?;
-    Ok(Some(draft.commit().with_context(unwritable)?.metadata()?.len()))
+    let new_file = AtomicFile::create(&target, kind.mode).with_context(unwritable)?;
+    fill(new_file.file())?;
+    Ok(Some(new_file.commit().with_context(unwritable)?.metadata()?.len()))
 }
 
 /// Writes a text file, and the folders that lead to it.

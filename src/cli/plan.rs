@@ -1,12 +1,14 @@
+//! `ralphbox plan`.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::run::Start;
-use super::selection::{Flags, Subset};
+use super::shared_args::{Flags, Subset};
+use super::start::StartArgs;
 use crate::config::Keys;
-use crate::run::Draft;
+use crate::run::spec::Draft;
 use crate::view::Terminal;
 
 const EXAMPLES: &str = "\
@@ -20,7 +22,7 @@ Example:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    start: Start,
+    start: StartArgs,
 
     #[command(flatten)]
     flags: Flags<Planning>,
@@ -33,10 +35,10 @@ impl Subset for Planning {
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
-    let plan = || {
+    let build = || {
         let layers @ [_, flags] = &args.flags.layers(matches)?;
         let prompt_is_given = flags.values.keys().any(|key| key.starts_with("prompt"));
         Draft::new(&std::env::current_dir()?, layers)?.for_planning(prompt_is_given)
     };
-    args.start.launch(plan, terminal).await
+    args.start.launch(build, terminal).await
 }

@@ -1,9 +1,11 @@
+//! `ralphbox policy`.
+
 use std::path::Path;
 
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::selection::{Flags, Subset};
+use super::shared_args::{Flags, Subset};
 use crate::agent::Agent;
 use crate::config::Keys;
 use crate::config::hosts::{Endpoint, Host};
@@ -52,46 +54,34 @@ impl Subset for Adjustments {
 pub fn execute(command: &Command, matches: &ArgMatches) -> Result<()> {
     match command {
         Command::List => {
-            let row =
-                |name: &str| Ok([name.to_owned(), Policy::load(name, &|_| Ok(()))?.description]);
-            let heading = Ok(["POLICY", "REACHES"].map(String::from));
-            view::print_table(
-                &[heading]
-                    .into_iter()
-                    .chain(Policy::built_in_names().into_iter().map(row))
-                    .collect::<Result<Vec<_>>>()?,
-            )
+            let mut rows = vec![["POLICY", "REACHES"].map(String::from)];
+            for name in Policy::built_in_names() {
+                rows.push([name.to_owned(), Policy::load(name, &|_| Ok(()))?.description]);
+            }
+            view::print_table(&rows)
         }
         Command::Show { name, flags } => {
             let mut settings = flags.settings(matches)?.settings;
             settings.policy = name.clone().unwrap_or(settings.policy);
-            view::print(
-                &toml::to_string_pretty(&Policy::effective(&settings)?)?
-                    .lines()
-                    .map(Line::plain)
-                    .collect::<Vec<_>>(),
-            )
+            let text = toml::to_string_pretty(&Policy::effective(&settings)?)?;
+            view::print(&text.lines().map(Line::plain).collect::<Vec<_>>())
         }
         Command::Explain { subject, flags } => {
             let settings = flags.settings(matches)?.settings;
-            view::print(
-                &explain(subject, &Policy::effective(&settings)?, &settings)?
-                    .iter()
-                    .map(Line::plain)
-                    .collect::<Vec<_>>(),
-            )
+            let lines = explain(subject, &Policy::effective(&settings)?, &settings)?;
+            view::print(&lines.iter().map(Line::plain).collect::<Vec<_>>())
         }
     }
 }
 
+/// Explains the last word. The one before it, if there is one, says what kind of thing that is.
 fn explain(words: &[String], policy: &Policy, settings: &Settings) -> Result<Vec<String>> {
-    let (kind, subject) = (
-        words.first().filter(|_| words.len() > 1).map(String::as_str),
-        words.last().map_or("", String::as_str),
-    );
+    let kind = if words.len() > 1 { Some(words[0].as_str()) } else { None };
+    let subject = words.last().map_or("", String::as_str);
     let endpoint =
         subject.parse().ok().as_ref().and_then(Endpoint::of_url).or(subject.parse().ok());
-    let (tool, path) = (explain_tool(subject, policy)?, explain_path(subject, policy, settings)?);
+    let tool = explain_tool(subject, policy)?;
+    let path = explain_path(subject, policy, settings)?;
     let is_file = Path::new(subject).exists() || path.is_some();
     let unprotected =
         || vec![format!("path {subject}: the agent may change it; no rule protects it")];
@@ -163,16 +153,16 @@ fn explain_tool(name: &str, policy: &Policy) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// `None` if no rule is about it.
+/// Says which rule protects a path, if one does.
 fn explain_path(path: &str, policy: &Policy, settings: &Settings) -> Result<Option<String>> {
     let path = path.trim_start_matches("./").trim_start_matches('/');
     let rule =
         |patterns| anyhow::Ok(PathSet::new(patterns)?.matching(Path::new(path)).map(str::to_owned));
     let checks: Vec<&str> = settings.check.iter().map(|check| &**check).collect();
-    let definers = Guards::files_defining(&checks, Path::new(""), &|file| {
+    let check_scripts = Guards::files_defining(&checks, Path::new(""), &|file| {
         Ok(crate::text::read_file(Path::new(file), 1 << 20).ok())
     })?;
-    let defines = definers
+    let defines = check_scripts
         .into_iter()
         .find(|(file, _)| file == path)
         .map(|(_, check)| format!("it defines the check `{check}`"));

@@ -1,3 +1,5 @@
+//! `ralphbox queue`.
+
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -5,13 +7,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::{ArgMatches, Subcommand};
 
-use super::selection::{Flags, Subset, project_top};
+use super::shared_args::{Flags, Subset, project_top};
+use super::signals::cancel_on_signals;
 use crate::config::Keys;
 use crate::config::units::Positive;
 use crate::journal::event::Outcome;
 use crate::problem::Problem;
 use crate::queue::{Ending, MergeMethod, News, Options, Queue, SourceName, Trail};
-use crate::run::Halt;
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 
@@ -135,17 +137,18 @@ async fn run(args: RunArgs, matches: &ArgMatches, terminal: &Terminal) -> Result
         auto_merge,
         max_daily_cost,
     };
-    let [signals, news, images] = [(); 3].map(|()| terminal.clone());
     let stopping = "Stopping, and saving the work for the next start. Ctrl-C again exits at once.";
-    let halt = Halt::on_signals(move || signals.say(&[Line::new(Tone::Warning, stopping)]))?;
-    let listener = Arc::new(move |item: News| tell(item, json, &news));
-    let Some(queue) = halt.unless(Queue::open(options, halt.clone(), listener)).await? else {
+    let cancel = cancel_on_signals(terminal, stopping)?;
+    let for_events = terminal.clone();
+    let for_images = terminal.clone();
+    let listener = Arc::new(move |event: News| show_event(event, json, &for_events));
+    let Some(queue) = cancel.unless(Queue::open(options, cancel.clone(), listener)).await? else {
         return Ok(Outcome::Interrupted.exit_code().into());
     };
     if dry_run {
         return preview(&queue, json).await.map(|()| ExitCode::SUCCESS);
     }
-    let slots = queue.prepare(move |progress| images.image_progress(progress)).await?;
+    let slots = queue.prepare(move |progress| for_images.image_progress(progress)).await?;
     terminal.clear_status();
     if !once {
         terminal.say(&[Line::plain("Waiting for tasks. Ctrl-C stops.")]);
@@ -176,38 +179,38 @@ async fn preview(queue: &Queue, json: bool) -> Result<()> {
     view::print_table(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
-fn tell(news: News, json: bool, terminal: &Terminal) {
-    match &news {
+fn show_event(event: News, json: bool, terminal: &Terminal) {
+    match &event {
         News::Run { record, state, .. } => terminal.publish(record, state),
         News::Trail(entry) if json => drop(view::print_json(entry)),
         _ => {}
     }
-    terminal.say(view::queue_news(news).as_slice());
+    terminal.say(view::queue_news(event).as_slice());
 }
 
 fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
-    let mut ledgers = Trail::all_of(&project_top()?)?;
+    let mut queues = Trail::all_of(&project_top()?)?;
     if let Some(wanted) = &task {
-        ledgers.iter_mut().for_each(|ledger| {
-            ledger.tasks.retain(|id, _| id == wanted || id.strip_suffix(".md") == Some(wanted))
+        queues.iter_mut().for_each(|queue| {
+            queue.tasks.retain(|id, _| id == wanted || id.strip_suffix(".md") == Some(wanted))
         });
-        ledgers.retain(|ledger| !ledger.tasks.is_empty());
+        queues.retain(|queue| !queue.tasks.is_empty());
         let unknown = Problem::input(
             format!("no queue here has seen a task `{wanted}`"),
             "`queue status` lists those that were, and `queue run --dry-run` asks the source",
         );
-        ensure!(!ledgers.is_empty(), unknown);
+        ensure!(!queues.is_empty(), unknown);
     }
     if json {
-        return view::print_json(&ledgers);
+        return view::print_json(&queues);
     }
-    if ledgers.is_empty() {
+    if queues.is_empty() {
         terminal.say(&[Line::plain("No queue has run here yet.")]);
     }
-    for ledger in &ledgers {
-        let today = format!(": {} today", view::money(ledger.cost_today()));
-        view::print(&[Line::new(Tone::Strong, &ledger.source).and(Tone::Plain, today)])?;
-        for (id, history) in &ledger.tasks {
+    for queue in &queues {
+        let today = format!(": {} today", view::money(queue.cost_today()));
+        view::print(&[Line::new(Tone::Strong, &queue.source).and(Tone::Plain, today)])?;
+        for (id, history) in &queue.tasks {
             view::print(&view::task_trail(id, history, task.is_some()))?;
         }
     }

@@ -1,12 +1,14 @@
+//! `ralphbox replay`.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::run::Start;
-use super::selection::{Flags, Subset, WhichRun};
+use super::shared_args::{Flags, Subset, WhichRun};
+use super::start::StartArgs;
 use crate::config::Keys;
-use crate::run::{Recording, Use};
+use crate::run::ops::{ImportMode, Recording};
 use crate::view::Terminal;
 
 const EXAMPLES: &str = "\
@@ -40,14 +42,18 @@ impl Subset for Surroundings {
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
-    let plan = || {
+    let build = || {
         let recording = match args.run.file() {
             Some(file) => Recording::unpack(file)?,
             None => Recording::of_run(args.run.folder()?)?,
         };
-        recording.plan(Use::Replay, &std::env::current_dir()?, &args.flags.layers(matches)?)
+        recording.into_run(
+            ImportMode::Replay,
+            &std::env::current_dir()?,
+            &args.flags.layers(matches)?,
+        )
     };
-    Start { json: args.json, dry_run: false, presence: Default::default() }
-        .launch(plan, terminal)
+    StartArgs { json: args.json, dry_run: false, mode: Default::default() }
+        .launch(build, terminal)
         .await
 }

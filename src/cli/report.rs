@@ -1,13 +1,15 @@
+//! `ralphbox report`.
+
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::output::{self, Kind};
-use super::selection::WhichRun;
+use super::shared_args::WhichRun;
 use crate::view::{self, Line, Terminal};
 
-const REPORT: Kind = Kind { name: "report", mode: 0o666, is_one: view::is_report };
+const REPORT: Kind = Kind { name: "report", mode: 0o666, matches: view::is_report };
 
 /// Write a run's report as one HTML page
 #[derive(clap::Args)]
@@ -22,7 +24,8 @@ pub struct Args {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
-    let (page, name) = (view::report(&folder)?, args.output.display());
+    let page = view::report(&folder)?;
+    let name = args.output.display();
     if args.output.as_os_str() == "-" {
         return view::print_bytes(page.as_bytes());
     }

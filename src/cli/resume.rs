@@ -1,14 +1,17 @@
+//! `ralphbox resume`.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::attendance::Presence;
-use super::run::{Start, report};
-use super::selection::{Flags, Subset, WhichRun};
+use super::mode_args::ModeArgs;
+use super::outcome;
+use super::shared_args::{Flags, Subset, WhichRun};
+use super::start::StartArgs;
 use crate::config::Keys;
 use crate::config::layers::Layer;
-use crate::run::{Recording, Use};
+use crate::run::ops::{ImportMode, Recording};
 use crate::view::Terminal;
 
 /// Continue a run, with its counters, spend and policy; new limits are totals
@@ -23,7 +26,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    presence: Presence,
+    mode: ModeArgs,
 
     #[command(flatten)]
     flags: Flags<Changeable>,
@@ -44,24 +47,21 @@ impl Subset for Changeable {
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
     // A record brings nothing of its machine, so it takes every flag that `run` does.
     if let Some(file) = args.run.file() {
-        let plan = || {
-            Recording::unpack(file)?.plan(
-                Use::Resume,
+        let build = || {
+            Recording::unpack(file)?.into_run(
+                ImportMode::Resume,
                 &std::env::current_dir()?,
                 &Layer::from_arguments(matches)?,
             )
         };
-        return Start { json: args.json, dry_run: false, presence: args.presence }
-            .launch(plan, terminal)
+        return StartArgs { json: args.json, dry_run: false, mode: args.mode }
+            .launch(build, terminal)
             .await;
     }
     // Only flags: a variable that happens to be set must not loosen a limit that the run has.
     let [_, flags] = args.flags.layers(matches)?;
-    args.presence.vet()?;
-    let (launcher, observer) = args.presence.launcher(terminal)?;
-    report(
-        launcher.resume(args.run.folder()?, &flags, observer).await.map(Some),
-        args.json,
-        terminal,
-    )
+    args.mode.validate()?;
+    let (launcher, observer) = args.mode.launcher(terminal)?;
+    let finished = launcher.resume(args.run.folder()?, &flags, observer).await;
+    outcome::report(finished.map(Some), args.json, terminal)
 }

@@ -1,3 +1,5 @@
+//! `ralphbox runs`.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -5,7 +7,7 @@ use serde::Serialize;
 
 use crate::journal::event::Summary;
 use crate::journal::{Place, Reader, RunFolder};
-use crate::run::recover;
+use crate::run::ops::recover;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workspace::Repository;
 
@@ -31,8 +33,10 @@ struct Row {
 }
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
-    let here = Repository::containing(&std::env::current_dir()?).ok().filter(|_| !args.all);
-    let here = here.map(|repository| Place::of(&repository.top));
+    let here = match Repository::containing(&std::env::current_dir()?) {
+        Ok(repository) if !args.all => Some(Place::of(&repository.top)),
+        _ => None,
+    };
     let mut rows = Vec::new();
     for folder in RunFolder::all()? {
         let Ok(run) = Reader::heading(&folder) else { continue };

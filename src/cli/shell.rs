@@ -1,8 +1,12 @@
+//! `ralphbox shell`.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::selection::WhichRun;
+use super::launcher::launcher;
+use super::shared_args::WhichRun;
+use super::tty::Tty;
 use crate::view::{Line, Terminal};
 
 /// Open a shell in a sandbox with a run's latest files, under its policy; changes are not kept
@@ -21,6 +25,6 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<ExitCode> {
             folder.id
         ))]);
     };
-    let code = super::run::launcher(terminal)?.shell(&folder, terminal.observer(), greet).await?;
+    let code = launcher(terminal)?.shell(&folder, terminal.observer(), &Tty, greet).await?;
     Ok(ExitCode::from(code as u8))
 }

@@ -1,6 +1,8 @@
+//! `ralphbox status`.
+
 use anyhow::Result;
 
-use super::selection::WhichRun;
+use super::shared_args::WhichRun;
 use crate::journal::{Reader, RunState};
 use crate::view;
 use crate::workspace::Store;

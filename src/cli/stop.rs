@@ -1,15 +1,17 @@
+//! `ralphbox stop`.
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::selection::WhichRun;
-use crate::journal::event::Outcome;
-use crate::journal::{RunFolder, RunState};
+use super::last_edits::save_last_edits;
+use super::shared_args::WhichRun;
+use crate::journal::RunState;
 use crate::problem::Problem;
-use crate::view::{self, Line, Terminal, Tone};
+use crate::view::{self, Line, Terminal};
 use crate::workspace::Store;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Stop a run from another terminal; its work is saved, even if it was killed
 #[derive(clap::Args)]
@@ -32,7 +34,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let asked = Instant::now();
     while folder.is_live() {
         ensure!(
-            asked.elapsed() < PATIENCE,
+            asked.elapsed() < STOP_TIMEOUT,
             Problem::environment(
                 "the run has not stopped",
                 "kill its process; it can be resumed all the same"
@@ -43,24 +45,4 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     save_last_edits(&folder, terminal)?;
     let (state, stop) = RunState::read(&folder)?;
     view::print(&view::summarize(&state, &stop, &Store::open(&folder))?)
-}
-
-/// Without an engine, the rest of a run is still worth having.
-pub(super) fn try_saving_last_edits(folder: &RunFolder, terminal: &Terminal) {
-    if let Err(error) = save_last_edits(folder, terminal) {
-        let warning = format!("this lacks the last iteration's edits: {error:#}");
-        terminal.say(&[Line::labelled(Tone::Warning, "warning", warning)]);
-    }
-}
-
-/// A run that was killed has them only in the agent's volumes.
-fn save_last_edits(folder: &RunFolder, terminal: &Terminal) -> Result<()> {
-    let (state, stop) = RunState::read(folder)?;
-    if stop.outcome == Outcome::Running || !state.has_uncollected_work() {
-        return Ok(());
-    }
-    terminal.say(&[Line::plain("Saving the edits of its last iteration.")]);
-    let saved = super::block_on(async { super::run::launcher(terminal)?.salvage(folder).await });
-    terminal.clear_status();
-    saved
 }

@@ -1,11 +1,13 @@
+//! `ralphbox trust`.
+
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 
 use super::output;
-use super::selection::project_top;
+use super::shared_args::project_top;
 use crate::problem::Problem;
-use crate::run::Sources;
+use crate::run::spec::Sources;
 use crate::view::{self, Line, Terminal, Tone};
 
 /// Show this repository's settings, and approve those that widen a run
@@ -35,12 +37,9 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
             ("Its policy", &policy),
             ("Its Dockerfile, which is built as root and with a network", &part.dockerfile),
         ] {
-            lines.extend(text.as_ref().map(|_| Line::new(Tone::Strong, heading)));
-            lines.extend(
-                text.iter()
-                    .flat_map(|text| text.lines())
-                    .map(|line| Line::plain(format!("  {line}"))),
-            );
+            let Some(text) = text else { continue };
+            lines.push(Line::new(Tone::Strong, heading));
+            lines.extend(text.lines().map(|line| Line::plain(format!("  {line}"))));
         }
     }
     view::print(&lines)?;

@@ -1,13 +1,16 @@
+//! `ralphbox verify`.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::run::{introduce, launcher};
-use super::selection::{Flags, Subset};
-use crate::config::Keys;
+use super::launcher::launcher;
+use super::shared_args::{Flags, Subset};
+use super::start::print_notes;
+use crate::config::{Keys, Settings};
 use crate::journal::event::Outcome;
-use crate::run::{Verification, Verified};
+use crate::run::ops::{Verification, VerifiedCommit};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 
@@ -45,22 +48,13 @@ impl Subset for Checking {
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
     let verification =
         Verification::new(&std::env::current_dir()?, &args.branch, &args.flags.layers(matches)?)?;
-    introduce(&verification.plan, terminal);
-    let (settings, mut commits) = (verification.plan.settings(), Vec::new());
-    let tell = |commit: Verified| {
-        let heading =
-            Line::new(Tone::Strong, format!("{} {}", commit.commit.short(), commit.subject));
-        let checks =
-            commit.checks.iter().flat_map(|check| view::check_result(check, false, settings));
-        let checks =
-            checks.chain(commit.checks.is_empty().then(|| {
-                Line::new(Tone::Warning, "  It has no check, so only the guards judged it")
-            }));
-        let findings = view::findings(&commit.refusals, &commit.flags);
-        terminal.say(&[heading].into_iter().chain(findings).chain(checks).collect::<Vec<_>>());
+    print_notes(&verification.spec, terminal);
+    let mut commits = Vec::new();
+    let report = |commit: VerifiedCommit| {
+        terminal.say(&describe(&commit, verification.spec.settings()));
         commits.push(commit);
     };
-    let is_whole = launcher(terminal)?.verify(&verification, terminal.observer(), tell).await?;
+    let is_whole = launcher(terminal)?.verify(&verification, terminal.observer(), report).await?;
     terminal.clear_status();
     if !is_whole {
         return Ok(Outcome::Interrupted.exit_code().into());
@@ -88,4 +82,15 @@ pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> R
         view::print(&[verdict])
     })?;
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(commit: &VerifiedCommit, settings: &Settings) -> Vec<Line> {
+    let heading = format!("{} {}", commit.commit.short(), commit.subject);
+    let mut lines = vec![Line::new(Tone::Strong, heading)];
+    lines.extend(view::findings(&commit.refusals, &commit.flags));
+    lines.extend(commit.checks.iter().flat_map(|check| view::check_result(check, false, settings)));
+    if commit.checks.is_empty() {
+        lines.push(Line::new(Tone::Warning, "  It has no check, so only the guards judged it"));
+    }
+    lines
 }

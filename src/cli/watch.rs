@@ -1,8 +1,10 @@
+//! `ralphbox watch`.
+
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 
-use super::selection::project_top;
+use super::shared_args::project_top;
 use crate::journal::RunFolder;
 use crate::problem::Problem;
 use crate::view::{self, Scope};

@@ -1,15 +1,17 @@
+//! `ralphbox workflow`.
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ArgMatches;
 
-use super::run::Start;
-use super::selection::{Flags, Subset, project_top};
+use super::shared_args::{Flags, Subset, project_top};
+use super::start::StartArgs;
 use crate::config::Keys;
 use crate::journal::purpose::{Conversation, Step};
 use crate::problem::Problem;
-use crate::run::{Draft, Plan};
+use crate::run::spec::{Draft, Plan};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 use crate::workflow::{Assignment, Lifecycle, Request};
@@ -27,7 +29,7 @@ pub enum Command {
         workdir: Option<PathBuf>,
 
         #[command(flatten)]
-        start: Start,
+        start: StartArgs,
 
         #[command(flatten)]
         flags: Flags<ForWorkflows>,
@@ -90,18 +92,21 @@ pub async fn execute(
                 .map(|given| PathBuf::from(&given.value));
             let workdir = workdir
                 .or(named.filter(|folder| folder != Path::new(crate::guest::protocol::WORKSPACE)));
-            start.launch(|| plan(&workflow, workdir.as_deref(), &flags, matches), terminal).await
+            start
+                .launch(|| build_spec(&workflow, workdir.as_deref(), &flags, matches), terminal)
+                .await
         }
     }
 }
 
-fn plan(
+fn build_spec(
     workflow: &Which,
     workdir: Option<&Path>,
     flags: &Flags<ForWorkflows>,
     matches: &ArgMatches,
 ) -> Result<Plan> {
-    let (mut here, [variables, mut flags]) = (std::env::current_dir()?, flags.layers(matches)?);
+    let mut here = std::env::current_dir()?;
+    let [variables, mut flags] = flags.layers(matches)?;
     if let Some(folder) = workdir {
         // A file with a mistake leaves no folder behind.
         if !folder.exists() {
@@ -120,8 +125,9 @@ fn plan(
             flags.values.insert("no-git".into(), true.into());
         }
     }
-    let plan = workflow.request().plan(Draft::new(&here, &[variables, flags])?)?;
-    Ok(Plan { started_in: workdir.map(|_| project_top()).transpose()?, ..plan })
+    let mut spec = workflow.request().plan(Draft::new(&here, &[variables, flags])?)?;
+    spec.started_in = if workdir.is_some() { Some(project_top()?) } else { None };
+    Ok(spec)
 }
 
 fn check(which: &Which) -> Result<()> {

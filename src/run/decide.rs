@@ -2,59 +2,66 @@
 
 use std::collections::HashSet;
 
-use super::workflow;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::Span;
 use crate::journal::event::{Claim, Guard, NetworkRefusal, Obstacle, Outcome, Stop};
 use crate::journal::purpose::{Check, Purpose};
 use crate::journal::{Oid, Past, RunState};
+use crate::run::modes::workflow;
 use crate::text::{self, shell_word};
 
-/// Asked between iterations.
+/// Why the run must stop before another iteration, if it must. The first rule that holds wins.
 pub fn stop(state: &RunState) -> Option<Stop> {
     (complete(state).or_else(|| blocked(state)))
-        .or_else(|| cannot_run(state))
-        .or_else(|| left_unfinished(state))
+        .or_else(|| check_cannot_run(state))
+        .or_else(|| interactive_work_failed(state))
         .or_else(|| workflow::out_of_retries(state))
-        .or_else(|| failing(state))
+        .or_else(|| agent_keeps_failing(state))
         .or_else(|| limit(state))
         .or_else(|| stuck(state))
-        .or_else(|| never_builds(state))
+        .or_else(|| build_keeps_failing(state))
 }
 
+/// Stops a run whose agent is done, and whose work has passed a clean check.
 pub fn complete(state: &RunState) -> Option<Stop> {
     let verdict = state.last_verdict()?;
     let is_complete = verdict.claim == Claim::Done
         && verdict.passed.is_some()
         && state.may_land()
         && state.is_at_last_step();
-    let (start, is_attended) =
-        (&state.start, state.last.as_ref().is_some_and(|last| last.is_attended));
-    let done = match (&start.purpose, state.progress) {
-        _ if is_attended => "you left the session".into(),
-        (Purpose::Planning, _) => {
-            return is_complete.then(|| Stop::new(Outcome::Complete, "the plan is written"));
-        }
-        (Purpose::Workflow(_), _) if !start.is_checked() => {
-            return is_complete
-                .then(|| Stop::new(Outcome::Complete, "the last step is done, and has no check"));
-        }
-        (Purpose::Workflow(_), _) => "the last step is done".into(),
-        _ if start.settings.checks_suffice() => {
-            return is_complete.then(|| Stop::new(Outcome::Complete, "the checks pass"));
-        }
-        (_, Some(progress)) => format!("{progress} are done"),
-        _ if start.is_checked() => "the agent is done".into(),
-        _ => "the agent says that it is done".into(),
-    };
-    let reason = done
-        + if start.is_checked() { " and the checks pass" } else { ", and nothing was checked" };
-    is_complete.then(|| Stop::new(Outcome::Complete, reason))
+    is_complete.then(|| Stop::new(Outcome::Complete, completion_reason(state)))
 }
 
+fn completion_reason(state: &RunState) -> String {
+    let header = &state.start;
+    let was_interactive = state.last.as_ref().is_some_and(|last| last.is_attended);
+    let done = match (&header.purpose, state.progress) {
+        _ if was_interactive => "you left the session".into(),
+        (Purpose::Planning, _) => return "the plan is written".into(),
+        (Purpose::Workflow(_), _) if !header.is_checked() => {
+            return "the last step is done, and has no check".into();
+        }
+        (Purpose::Workflow(_), _) => "the last step is done".into(),
+        _ if header.settings.checks_suffice() => return "the checks pass".into(),
+        (_, Some(progress)) => format!("{progress} are done"),
+        _ if header.is_checked() => "the agent is done".into(),
+        _ => "the agent says that it is done".into(),
+    };
+    done + if header.is_checked() { " and the checks pass" } else { ", and nothing was checked" }
+}
+
+/// Whether an iteration has ended since the run started, or was last resumed.
+fn has_iterated_since_resume(state: &RunState) -> bool {
+    state.history.len() > state.streaks_from
+}
+
+/// Stops if the agent keeps changing a protected path, or says that it needs a person.
 fn blocked(state: &RunState) -> Option<Stop> {
-    let verdict = state.last_verdict().filter(|_| state.history.len() > state.streaks_from)?;
+    if !has_iterated_since_resume(state) {
+        return None;
+    }
+    let verdict = state.last_verdict()?;
     let refused = verdict.refusals.iter().filter(|refusal| refusal.guard == Guard::Protected);
     let again: Vec<&str> = refused
         .map(|refusal| &*refusal.path)
@@ -80,9 +87,12 @@ fn blocked(state: &RunState) -> Option<Stop> {
     Some(Stop::new(Outcome::Blocked, reason).hint(hint))
 }
 
-/// A check that has never been able to run is not the agent's to mend.
-fn cannot_run(state: &RunState) -> Option<Stop> {
-    let verdict = state.last_verdict().filter(|_| state.history.len() > state.streaks_from)?;
+/// Stops if a check has never been able to run, since that is not the agent's to fix.
+fn check_cannot_run(state: &RunState) -> Option<Stop> {
+    if !has_iterated_since_resume(state) {
+        return None;
+    }
+    let verdict = state.last_verdict()?;
     let is_start_known =
         state.baseline.is_some() || Check::of_run(&state.start.settings).is_empty();
     if !is_start_known || !state.is_at_last_step() {
@@ -108,16 +118,18 @@ fn cannot_run(state: &RunState) -> Option<Stop> {
     Some(Stop::new(Outcome::Blocked, reason).hint(hint))
 }
 
-/// A build that the agent does not change at all is likely to fail for the image, not for the code.
-fn never_builds(state: &RunState) -> Option<Stop> {
-    let (failures, patience) = (state.unchanged_setup_failures, state.start.settings.stuck_after);
+/// Stops if the build keeps failing just as it did at the start. The likely cause is then the
+/// image, not the code.
+fn build_keeps_failing(state: &RunState) -> Option<Stop> {
+    let failures = state.unchanged_setup_failures;
+    let limit = state.start.settings.stuck_after;
     let reason = format!(
         "the project did not build at the start, and has failed the same way in {} since",
         text::count(failures, "iteration")
     );
     let hint =
         "if the image lacks something, resume with a --setup, or start again with another --base";
-    (patience > 0 && failures >= patience).then(|| Stop::new(Outcome::Stuck, reason).hint(hint))
+    (limit > 0 && failures >= limit).then(|| Stop::new(Outcome::Stuck, reason).hint(hint))
 }
 
 /// Whether the last iteration ended on a tree that the run has had before.
@@ -127,12 +139,12 @@ pub fn has_stalled(state: &RunState) -> bool {
     })
 }
 
-/// Nobody would expect the agent to go on alone after they have left it.
-fn left_unfinished(state: &RunState) -> Option<Stop> {
-    state
-        .last
-        .as_ref()
-        .filter(|last| last.is_attended && state.history.len() > state.streaks_from)?;
+/// Stops after an interactive turn that did not complete the run. Nobody would expect the agent to
+/// go on alone after they have left it.
+fn interactive_work_failed(state: &RunState) -> Option<Stop> {
+    if !state.last.as_ref()?.is_attended || !has_iterated_since_resume(state) {
+        return None;
+    }
     let hint = "go back in with --interactive, or resume without it to let the agent go on alone";
     Some(
         Stop::new(Outcome::Blocked, "the session's work did not pass")
@@ -141,6 +153,7 @@ fn left_unfinished(state: &RunState) -> Option<Stop> {
     )
 }
 
+/// The `--unprotect` pattern that matches this path.
 fn unprotect_pattern(path: &str) -> String {
     let pattern = crate::config::paths::PathPattern::literal(path).to_string();
     // Without its slash a name matches at any depth, and `#` or `!` would mean something else.
@@ -148,46 +161,46 @@ fn unprotect_pattern(path: &str) -> String {
     if is_plain { pattern[1..].to_owned() } else { pattern }
 }
 
-fn failing(state: &RunState) -> Option<Stop> {
+/// Stops at `--max-failures` crashes in a row.
+fn agent_keeps_failing(state: &RunState) -> Option<Stop> {
     let settings = &state.start.settings;
     let failures = state.history[state.streaks_from..]
         .iter()
         .rev()
         .take_while(|past| past.agent_failed)
         .count();
-    let agent = state
-        .last
-        .as_ref()?
-        .agent
-        .as_ref()
-        .filter(|_| failures >= settings.max_failures.get() as usize)?;
+    if failures < settings.max_failures.get() as usize {
+        return None;
+    }
+    let agent = state.last.as_ref()?.agent.as_ref()?;
     let how = agent.end.describe(Phase::Agent, settings);
     let mut reason = format!(
         "the agent failed {} in a row; the last time it {how}",
         text::count(failures, "time")
     );
-    reason.extend(
-        agent
-            .errors
-            .lines()
-            .rfind(|line| !line.trim().is_empty())
-            .map(|line| format!(": {}", text::clip(line.trim(), 300))),
-    );
+    if let Some(line) = agent.errors.lines().rfind(|line| !line.trim().is_empty()) {
+        reason += &format!(": {}", text::clip(line.trim(), 300));
+    }
     Some(Stop::new(Outcome::Stuck, reason).hint("`ralphbox logs` shows its output"))
 }
 
+/// Stops at the limit on cost, tokens, iterations or time.
 pub fn limit(state: &RunState) -> Option<Stop> {
-    let (settings, spent) = (&state.start.settings, state.spent());
+    let settings = &state.start.settings;
+    let spent = state.spent();
     let reached = |what: String, flags: String| {
         Some(Stop::new(Outcome::Limit, format!("it reached {what}")).resume_with(flags))
     };
-    let (cost, iterations) = (settings.max_cost.0, settings.max_iterations.get());
+    let cost = settings.max_cost.0;
+    let iterations = settings.max_iterations.get();
     if spent.cost_usd >= cost {
         reached(
             format!("the cost limit (--max-cost {cost})"),
             format!("--max-cost {}", (spent.cost_usd + cost).ceil()),
         )
-    } else if let Some(tokens) = settings.max_tokens.filter(|_| spent.reaches_limit(settings)) {
+    } else if let Some(tokens) = settings.max_tokens
+        && spent.reaches_limit(settings)
+    {
         reached(
             format!("the token limit (--max-tokens {tokens})"),
             format!("--max-tokens {}", spent.tokens.total() + tokens.get()),
@@ -203,6 +216,7 @@ pub fn limit(state: &RunState) -> Option<Stop> {
     }
 }
 
+/// The stop for `--max-runtime`.
 pub fn out_of_time(settings: &Settings) -> Stop {
     Stop::new(
         Outcome::Limit,
@@ -211,7 +225,8 @@ pub fn out_of_time(settings: &Settings) -> Stop {
     .resume_with(format!("--max-runtime {}", doubled(settings.max_runtime)))
 }
 
-pub fn out_of_patience(reason: &str, wait: Span, settings: &Settings) -> Stop {
+/// The stop for `--max-wait`.
+pub fn wait_too_long(reason: &str, wait: Span, settings: &Settings) -> Stop {
     let reason = format!(
         "{reason}; waiting {} more would pass the limit (--max-wait {})",
         wait.rounded(),
@@ -221,10 +236,11 @@ pub fn out_of_patience(reason: &str, wait: Span, settings: &Settings) -> Stop {
         .resume_with(format!("--max-wait {}", doubled(settings.max_wait)))
 }
 
-fn doubled(span: Span) -> String {
-    Span(span.0 * 2).to_string().replace(' ', "")
+fn doubled(duration: Span) -> String {
+    Span(duration.0 * 2).to_string().replace(' ', "")
 }
 
+/// Stops if the files have stopped reaching new states.
 fn stuck(state: &RunState) -> Option<Stop> {
     let Circling::GiveUp { iterations } = circling(state) else { return None };
     let refused = state.last.iter().flat_map(|iteration| &iteration.refused_hosts);
@@ -242,38 +258,46 @@ fn stuck(state: &RunState) -> Option<Stop> {
     })
 }
 
+/// The reason for a stop over a dependency that the policy does not let the agent install.
 pub fn needs_dependency(name: &str) -> String {
     format!(
         "the work needs a new dependency, which the policy does not let it install: {name}. Add it yourself and start a new run"
     )
 }
 
+/// Whether the run has stopped making progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Circling {
     No,
-    /// The next iteration is the last chance, and is told so.
+    /// The next iteration is the last chance, and its prompt says so.
     Warn,
     GiveUp {
         iterations: usize,
     },
 }
 
+/// Whether the latest iterations have stalled for long enough to warn the agent, or to give up.
 pub fn circling(state: &RunState) -> Circling {
-    circling_in(&state.history, state.streaks_from, &state.start.origin.tree, &state.start.settings)
+    stall_in(&state.history, state.streaks_from, &state.start.origin.tree, &state.start.settings)
 }
 
 /// An iteration stalls if it ends on a tree that the run has had before. One in which the agent
 /// crashed is left to `--max-failures`.
-fn circling_in(history: &[Past], from: usize, start: &Oid, settings: &Settings) -> Circling {
+fn stall_in(history: &[Past], from: usize, start: &Oid, settings: &Settings) -> Circling {
     let mut seen = HashSet::from([start]);
-    let (mut verdict, mut stalls, mut score) = (Circling::No, 0, 0);
+    let mut verdict = Circling::No;
+    let mut stalls = 0;
+    let mut score = 0;
     for (index, past) in history.iter().enumerate() {
         if seen.insert(&past.tree) {
-            (verdict, stalls, score) = (Circling::No, 0, 0);
+            verdict = Circling::No;
+            stalls = 0;
+            score = 0;
         } else if index >= from && past.agent_finished && settings.stuck_after > 0 {
             let repeats_itself =
                 settings.stuck_similarity > 0 && past.likeness >= settings.stuck_similarity;
-            (stalls, score) = (stalls + 1, score + 1 + u32::from(repeats_itself));
+            stalls += 1;
+            score += 1 + u32::from(repeats_itself);
             verdict = match verdict {
                 Circling::No if score + 1 < settings.stuck_after => Circling::No,
                 Circling::No => Circling::Warn,
@@ -289,7 +313,7 @@ mod tests {
     use super::*;
 
     /// Each character is an iteration's tree, from a start of `0`.
-    fn circling(trees: &str, likeness: u8, settings: &Settings) -> Circling {
+    fn stall(trees: &str, likeness: u8, settings: &Settings) -> Circling {
         let id = |c: char| Oid::try_from(c.to_string().repeat(40)).unwrap();
         let past = |c| Past {
             before: id('0'),
@@ -299,7 +323,7 @@ mod tests {
             agent_finished: true,
             likeness,
         };
-        circling_in(&trees.chars().map(past).collect::<Vec<_>>(), 0, &id('0'), settings)
+        stall_in(&trees.chars().map(past).collect::<Vec<_>>(), 0, &id('0'), settings)
     }
 
     #[test]
@@ -313,20 +337,20 @@ mod tests {
             ("ababa", Circling::GiveUp { iterations: 3 }),
             ("aaab", Circling::No),
         ] {
-            assert_eq!(circling(trees, 0, &settings), verdict, "{trees}");
+            assert_eq!(stall(trees, 0, &settings), verdict, "{trees}");
         }
     }
 
     #[test]
     fn the_same_message_counts_only_without_progress() {
-        assert_eq!(circling("abcdef", 100, &Settings::default()), Circling::No);
-        assert_eq!(circling("aa", 100, &Settings::default()), Circling::Warn);
+        assert_eq!(stall("abcdef", 100, &Settings::default()), Circling::No);
+        assert_eq!(stall("aa", 100, &Settings::default()), Circling::Warn);
     }
 
     #[test]
     fn it_can_be_turned_off() {
         assert_eq!(
-            circling("00000000", 100, &Settings { stuck_after: 0, ..Settings::default() }),
+            stall("00000000", 100, &Settings { stuck_after: 0, ..Settings::default() }),
             Circling::No
         );
     }

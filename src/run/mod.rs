@@ -1,63 +1,191 @@
-//! The loop: run the agent, collect its work, judge it, and decide whether to go on.
+//! The loop: run the agent, collect its work, evaluate it, and decide whether to go on.
 
-mod attended;
-mod checklist;
-mod claim;
-mod console;
-mod credentials;
-mod crew;
+mod activity;
+mod agents;
+mod cancel;
+mod check_plan;
+mod commit_message;
+mod completion;
 mod decide;
-mod desk;
-mod diagnosis;
-mod draft;
+pub(crate) mod desk;
+mod evaluate;
+mod fallback;
 mod feedback;
-mod guess;
-mod halt;
-mod headway;
-mod images;
-mod launch;
-mod members;
-mod message;
-mod narrator;
-mod origin;
-mod outlets;
-mod plan;
-mod project_view;
+mod interactive;
+mod land;
+mod mode;
+pub mod modes;
+mod next_prompt;
+pub mod ops;
+mod progress;
 mod prompt;
-mod record;
-mod recover;
-mod requirements;
-mod resume;
-mod rig;
-mod salvage;
+mod review;
 mod session;
-mod shell;
-mod sources;
-mod stage;
-mod sweep;
-mod task;
+pub mod spec;
 #[cfg(test)]
 mod tests;
 mod turn;
-mod untrusted;
-mod validate;
-mod verdict;
-mod verify;
-mod workflow;
 
-pub use attended::Attendance;
-pub use diagnosis::{Finding, diagnose};
-pub use draft::{Draft, PLANNING_FILE};
-pub use guess::guess;
-pub use halt::Halt;
-pub use images::vet_pins;
-pub use launch::{Finished, Launcher};
-pub use plan::Plan;
-pub use project_view::ProjectView;
-pub use prompt::{WORK_ON_PLAN, WRITE_PLAN, built_in};
-pub use record::{Recording, Use};
-pub use recover::recover;
-pub use sources::Sources;
-pub use sweep::sweep;
-pub use task::{PLACEHOLDER, TaskText, was_last_given};
-pub use verify::{Verification, Verified};
+use anyhow::Result;
+
+pub use self::agents::ReadyAgent;
+pub use self::cancel::Halt;
+pub use self::commit_message::{HIDDEN_FILES, trailer};
+pub use self::decide::complete;
+use self::fallback::Fallback;
+pub use self::mode::{InteractionMode, UserTerminal};
+pub use self::prompt::first_prompt;
+use self::review::ReviewEnd;
+pub use self::session::Session;
+use self::turn::TurnEnd;
+use crate::gateway::model::Trouble;
+use crate::journal::event::{Outcome, Stop};
+use crate::journal::purpose::Purpose;
+use crate::journal::{Event, RunState};
+use crate::run::modes::workflow;
+use crate::text::shell_word;
+
+#[rustfmt::skip] // For the queue and workflows, until they import these from `ops` and `spec`.
+pub use self::{ops::{Finished, Launcher}, spec::{Draft, Plan, Sources, TaskText, was_last_given}};
+
+/// Whether the loop goes on after one of its stages.
+enum Flow {
+    Continue,
+    Stop(Stop),
+}
+
+impl Session {
+    /// Runs iterations until the run stops, and returns why it did.
+    pub async fn run_loop(&mut self) -> Result<Stop> {
+        self.announce_checklists()?;
+        if let Flow::Stop(stop) = self.stop_if_already_done().await? {
+            return Ok(stop);
+        }
+        loop {
+            self.finish_open_iteration().await?;
+            if self.review().await? == ReviewEnd::Stop {
+                let stop = Stop::new(Outcome::Interrupted, "you stopped it at a review")
+                    .resume_with("--review");
+                return Ok(self.cancel.reason().unwrap_or(stop));
+            }
+            // No run ends on a cached check. If the clean one withdraws a commit, decide again.
+            let is_ending_unconfirmed = self
+                .journal
+                .read(|state| !state.unconfirmed.is_empty() && decide::stop(state).is_some());
+            if is_ending_unconfirmed && self.checks.confirm().await? {
+                self.record_progress()?;
+                continue;
+            }
+            if let Flow::Stop(stop) = self.land_and_decide()? {
+                return Ok(stop);
+            }
+            if let TurnEnd::ProviderError(error) = self.take_turn().await?
+                && let Flow::Stop(stop) = self.handle_provider_error(error).await?
+            {
+                return Ok(stop);
+            }
+        }
+    }
+
+    /// Completes the run without an agent if the starting tree is done and passes its checks. That
+    /// can be known only where the files alone show completion.
+    async fn stop_if_already_done(&mut self) -> Result<Flow> {
+        let is_fresh =
+            self.journal.read(|state| state.iterations() == 0 && state.work == state.tip);
+        let settings = &self.header.settings;
+        let start = &self.header.origin.commit;
+        let is_task = matches!(self.header.purpose, Purpose::Task) && !self.mode.is_interactive();
+        if !is_fresh || !is_task || !settings.files_suffice() {
+            return Ok(Flow::Continue);
+        }
+        let list = self.checklist(start)?;
+        if !list.is_finished() || self.requirements_changed(start)? {
+            return Ok(Flow::Continue);
+        }
+        if !self.checks.start_passes(settings.least_check_time()).await {
+            return Ok(Flow::Continue);
+        }
+        let reason = match list.progress() {
+            Some(progress) => format!("{progress} are done already, so no agent was run"),
+            None => "the checks pass already, so no agent was run".into(),
+        };
+        Ok(Flow::Stop(Stop::new(Outcome::Complete, reason)))
+    }
+
+    /// Collects and evaluates the iteration that has no verdict yet, if there is one.
+    async fn finish_open_iteration(&mut self) -> Result<()> {
+        if self.journal.read(RunState::needs_new_verdict) {
+            self.journal.record(Event::Reopened)?;
+        }
+        if self.journal.read(|state| state.current.is_some()) {
+            self.collect().await?;
+            if self.cancel.reason().is_none() {
+                self.evaluate_iteration().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lands what is due, and decides whether there is another iteration.
+    fn land_and_decide(&mut self) -> Result<Flow> {
+        let complete = self.journal.read(|state| match state.current {
+            Some(_) => None,
+            None => decide::complete(state),
+        });
+        self.land(complete.is_some())?;
+        if let Some(stop) = complete.or(self.cancel.reason()) {
+            return Ok(Flow::Stop(stop));
+        }
+        if let Flow::Stop(stop) = self.advance_workflow()? {
+            return Ok(Flow::Stop(stop));
+        }
+        Ok(match self.journal.read(decide::stop) {
+            Some(stop) => Flow::Stop(stop),
+            None => Flow::Continue,
+        })
+    }
+
+    /// Begins a workflow's first step, or the next if this one is done. Stops at a precondition
+    /// that fails.
+    fn advance_workflow(&self) -> Result<Flow> {
+        let Some(index) = self.journal.read(workflow::next_step) else { return Ok(Flow::Continue) };
+        let Some(step) = self.header.purpose.steps().get(index) else { return Ok(Flow::Continue) };
+        let work = self.journal.read(|state| state.work.clone());
+        if let Some(reason) = workflow::unmet_precondition(step, &self.header, &self.store, &work)?
+        {
+            let hint = format!(
+                "`apply --partial` takes the work so far; add what is missing, then run with --resume-from {}",
+                shell_word(&step.name)
+            );
+            return Ok(Flow::Stop(Stop::new(Outcome::Blocked, reason).hint(hint)));
+        }
+        self.journal.record(Event::StepStarted { step: index })?;
+        Ok(Flow::Continue)
+    }
+
+    /// Runs the agent for one iteration, on the user's terminal if the run is interactive.
+    async fn take_turn(&mut self) -> Result<TurnEnd> {
+        self.restore_preferred_agent();
+        let prompt = self.next_prompt()?;
+        match self.mode.clone() {
+            InteractionMode::Interactive(terminal) => {
+                self.interactive_turn(prompt, &*terminal).await
+            }
+            _ => self.unattended_turn(prompt).await,
+        }
+    }
+
+    /// Saves the work of a turn that its provider cut short, and voids the iteration.
+    async fn handle_provider_error(&mut self, error: Trouble) -> Result<Flow> {
+        self.collect().await?;
+        self.journal.record(Event::IterationVoided)?;
+        Ok(match error {
+            Trouble::Fatal(stop) => Flow::Stop(stop),
+            Trouble::Spent => Flow::Continue,
+            Trouble::Wait { reason, duration } => match self.fall_back(reason, duration).await? {
+                Fallback::Ready => Flow::Continue,
+                Fallback::WaitTooLong(stop) => Flow::Stop(stop),
+            },
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Arguments that several commands share: which run, and some or all of the settings.
+
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgMatches, Command};
+
+use crate::config::layers::{Layer, Stack};
+use crate::config::{Keys, Settings};
+use crate::journal::RunFolder;
+use crate::problem::Problem;
+use crate::run::ops::recover;
+use crate::run::spec::Sources;
+use crate::workspace::Repository;
+
+#[derive(clap::Args)]
+pub struct WhichRun {
+    /// A run's id, or the start of one [default: this repository's latest]
+    run: Option<String>,
+}
+
+impl WhichRun {
+    /// The argument as the path of an exported record, if it is one. An id has no dot.
+    pub fn file(&self) -> Option<&Path> {
+        let name = self.run.as_deref()?;
+        let is_path = name.contains('.') || name.contains('/') && !name.starts_with("ralphbox/");
+        (is_path || Path::new(name).is_file()).then_some(Path::new(name))
+    }
+
+    /// The run's folder, repaired if it needs that.
+    pub fn folder(&self) -> Result<RunFolder> {
+        let folder = self.find()?;
+        recover(&folder)?;
+        Ok(folder)
+    }
+
+    fn find(&self) -> Result<RunFolder> {
+        if let Some(name) = &self.run {
+            return RunFolder::named(name);
+        }
+
+        let none = Problem::input(
+            "there are no runs here",
+            "start one with `ralphbox run`; `ralphbox runs --all` lists others",
+        );
+        let here = std::env::current_dir()?;
+        let top = project_top()?;
+        RunFolder::of_repository(&[here, top])?.next().context(none)
+    }
+}
+
+/// The top of the repository that the user is in, or else the plain folder.
+pub fn project_top() -> Result<PathBuf> {
+    let here = std::env::current_dir()?;
+    Ok(Repository::containing(&here).map_or(here, |repository| repository.top))
+}
+
+/// The settings that a command takes.
+pub trait Subset {
+    const KEYS: Keys;
+    const SHOWS_DEFAULTS: bool = true;
+}
+
+pub struct Every;
+
+impl Subset for Every {
+    const KEYS: Keys = Keys::ALL;
+}
+
+/// The settings' flags. Their values are read from the matches, which also know their origins.
+pub struct Flags<S>(PhantomData<S>);
+
+impl<S: Subset> Flags<S> {
+    /// The variables' layer and the flags' layer.
+    pub fn layers(&self, matches: &ArgMatches) -> Result<[Layer; 2]> {
+        let [variables, flags] = Layer::from_arguments(matches)?;
+        if let Some(key) = flags.values.keys().find(|key| !S::KEYS.has(key)) {
+            bail!(Problem::input(
+                format!("this command does not take --{key}"),
+                "add --help to see what it takes"
+            ));
+        }
+        Ok([variables, flags])
+    }
+
+    /// All the settings that apply here. It also works outside a repository.
+    pub fn settings(&self, matches: &ArgMatches) -> Result<Stack> {
+        let here = std::env::current_dir()?;
+        Sources::find(Some(&project_top()?), &here)?.stack(&self.layers(matches)?)
+    }
+}
+
+impl<S> clap::FromArgMatches for Flags<S> {
+    fn from_arg_matches(_: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(PhantomData))
+    }
+
+    fn update_from_arg_matches(&mut self, _: &ArgMatches) -> Result<(), clap::Error> {
+        Ok(())
+    }
+}
+
+impl<S: Subset> clap::Args for Flags<S> {
+    fn augment_args(command: Command) -> Command {
+        command.args(Settings::flags().into_iter().map(|flag| {
+            let is_taken = flag.get_long().is_some_and(|key| S::KEYS.has(key));
+            let hides_default = !S::SHOWS_DEFAULTS && flag.get_action().takes_values();
+            flag.hide(!is_taken).hide_default_value(hides_default)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}

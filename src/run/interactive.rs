@@ -1,0 +1,79 @@
+//! `--interactive`: a turn in which the user works in the agent's own terminal interface.
+
+use anyhow::Result;
+
+use super::mode::UserTerminal;
+use super::session::Session;
+use super::turn::{StartedTurn, TurnEnd, wait_for_provider_error};
+use crate::guest::archive::Mode;
+use crate::guest::protocol::{HOME, Root};
+use crate::journal::Event;
+use crate::journal::event::{AgentEnd, End};
+use crate::workspace::Wear;
+
+const TASK_FILE: &str = "ralphbox-task.md";
+/// The longest prompt that is passed as an argument. The kernel takes 128 KiB, and quoting can make
+/// the text four times longer.
+const MAX_FIRST_MESSAGE_BYTES: usize = 24 << 10;
+
+impl Session {
+    /// Runs the agent on the user's terminal. Only the run's own time limit applies, since a person
+    /// may think for as long as they like.
+    pub(super) async fn interactive_turn(
+        &mut self,
+        prompt: String,
+        terminal: &dyn UserTerminal,
+    ) -> Result<TurnEnd> {
+        fs_err::write(self.folder.prompt(self.next_iteration()), &prompt)?;
+        let file = format!("{HOME}/{TASK_FILE}");
+        let first_message = if prompt.len() <= MAX_FIRST_MESSAGE_BYTES {
+            prompt.clone()
+        } else {
+            format!("Your task is in {file}.")
+        };
+        let Some(StartedTurn { sandbox, mut job }) = self.start_turn(Some(&first_message)).await?
+        else {
+            return Ok(TurnEnd::Cancelled);
+        };
+        self.journal.record(Event::Attended)?;
+        let write = move |archive: &mut crate::sandbox::ArchiveWriter| {
+            Ok(archive.add_bytes(TASK_FILE.as_bytes(), Mode::File, prompt.as_bytes())?)
+        };
+        sandbox.write((Root::Home, Vec::new()), 0, write).await?;
+        job.env.push(("RALPHBOX_PROMPT_FILE".into(), file));
+
+        let began = self.journal.clock.now();
+        let supervisor = &self.provisioner.supervisor;
+        let (command, proxy_session) =
+            supervisor.admit(&sandbox, self.workspace.mirror.wear, &job).await?;
+        let must_stop = async {
+            tokio::select! {
+                () = self.cancel.token.cancelled() => {}
+                () = wait_for_provider_error(job.model.as_deref()) => {}
+            }
+        };
+        let exit = terminal.attach(&sandbox, command, Box::pin(must_stop)).await;
+        proxy_session.end().await;
+        // The user may have done anything to this container, so the next one collects the work.
+        self.workspace.mirror.wear = Wear::UNKNOWN;
+        sandbox.destroy().await?;
+
+        let provider_error = job.model.as_ref().and_then(|proxy| proxy.take_trouble(false));
+        let end = match exit.map(End::from) {
+            Err(_) => End::Lost,
+            _ if provider_error.is_some() || self.cancel.reason().is_some() => End::Stopped,
+            // People leave by Ctrl-C as well as by `/exit`, and a shell exits with its last
+            // command's code.
+            Ok(End::Exit(_)) => End::Exit(0),
+            Ok(end) => end,
+        };
+        let duration_ms = (self.journal.clock.now() - began).as_millis() as u64;
+        self.journal.record(Event::AgentEnded(AgentEnd {
+            end,
+            duration_ms,
+            message: String::new(),
+            errors: String::new(),
+        }))?;
+        Ok(TurnEnd::after(provider_error))
+    }
+}
