@@ -23,7 +23,7 @@ crash-test: test-images
 slow-test: test-images
 	cargo test --locked --test e2e -- --ignored
 
-# ONLY picks groups: hand-over setup doors commands memory methods report queue shapes huge.
+# ONLY picks groups: hand-over setup proxies commands memory methods report queue shapes huge.
 bench: test-images
 	cargo bench --locked --quiet --bench speed -- $(ONLY)
 

@@ -8,12 +8,12 @@ use bstr::BString;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use ralphbox::agent::{EventFormat, Listener};
+use ralphbox::agent::{EventFormat, OutputParser};
 use ralphbox::config::hosts::{Endpoint, HostPattern};
+use ralphbox::git::path;
 use ralphbox::guest::archive::{self, Mode};
-use ralphbox::guest::protocol::{self, Output, Reply, Scanned};
+use ralphbox::guest::protocol::{self, Output, Reply, ScanResult};
 use ralphbox::text;
-use ralphbox::workspace::path;
 
 fn config() -> Config {
     Config {
@@ -56,7 +56,7 @@ proptest! {
     #[test]
     fn a_frame_never_yields_more_than_it_holds(length in prop_oneof![0..64_u32, any::<u32>()], body in vec(prop_oneof![0..4_u8, any::<u8>()], 0..64)) {
         let frame = [&length.to_be_bytes()[..], &body].concat();
-        let scan = futures::executor::block_on(protocol::receive::<Reply<Scanned>>(&mut &frame[..]));
+        let scan = futures::executor::block_on(protocol::receive::<Reply<ScanResult>>(&mut &frame[..]));
         let output = futures::executor::block_on(protocol::receive::<Reply<Output>>(&mut &frame[..]));
         prop_assert!(length as usize <= body.len() || scan.is_err() && output.is_err());
         prop_assert!(scan.ok().and_then(Result::ok).is_none_or(|found| found.differences.len() <= body.len()));
@@ -83,7 +83,7 @@ proptest! {
 
     #[test]
     fn an_accepted_path_stays_in_the_tree_and_out_of_git(name in made_of(&["/", ".", "..", "git", "GIT", "a", " ", "\\", "\0", "\u{200c}", "~1"])) {
-        if path::objection(name.as_bytes()).is_none() {
+        if path::violation(name.as_bytes()).is_none() {
             let parts: Vec<Component> = std::path::Path::new(&name).components().collect();
             prop_assert_eq!(parts.len(), name.split('/').count());
             prop_assert!(parts.iter().all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"))));
@@ -107,8 +107,8 @@ proptest! {
         line in made_of(&["{", "}", "[", "]", ",", ":", "\"type\"", "\"assistant\"", "\"message\"", "\"content\"", "\"item\"", "null", "1", "\n", "\u{0}"]),
     ) {
         for format in [EventFormat::Claude, EventFormat::Codex, EventFormat::Gemini, EventFormat::Kiro, EventFormat::Opencode] {
-            let mut listener = Listener::new(format);
-            listener.hear(line.as_bytes(), &mut |_, _| {});
+            let mut listener = OutputParser::new(format);
+            listener.on_output(line.as_bytes(), &mut |_, _| {});
             prop_assert!(!listener.has_ended && listener.report().message.is_empty());
         }
     }
@@ -117,7 +117,7 @@ proptest! {
     fn defused_text_holds_no_control_and_no_command(
         hostile in made_of(&["\x1b", "\r", "\n", "\u{9b}", "\u{202e}", ":", "::", "#", "##", "[", " ", "\t", "\u{a0}", "vso", "a"]),
     ) {
-        let safe = text::defuse(&hostile);
+        let safe = text::sanitize(&hostile);
         prop_assert!(safe.chars().all(|c| "\n\t".contains(c) || !c.is_control() && !text::is_invisible(c)));
         prop_assert!(!safe.contains("##[") && !safe.contains("##vso[") && !safe.lines().any(|line| line.trim_start().starts_with("::")));
     }

@@ -1,11 +1,11 @@
-//! `make bench`: ralphbox beside the loops that it replaces, in one run. `make bench ONLY=doors`
+//! `make bench`: ralphbox beside the loops that it replaces, in one run. `make bench ONLY=proxies`
 //! runs one group. docs/performance.md has the method.
 #![allow(clippy::print_stdout)]
 
-mod doors;
 mod footprint;
 mod loops;
 mod methods;
+mod proxies;
 mod queue;
 mod report;
 mod setup;
@@ -19,7 +19,7 @@ fn main() {
     let groups: &[(&str, fn())] = &[
         ("hand-over", loops::hand_over),
         ("setup", setup::measure),
-        ("doors", doors::measure),
+        ("proxies", proxies::measure),
         ("commands", footprint::commands),
         ("memory", footprint::memory),
         ("methods", methods::measure),

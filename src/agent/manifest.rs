@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::events::EventFormat;
-use super::tools::Vocabulary;
+use super::EventFormat;
+use super::tools::ToolNames;
 use crate::config::hosts::HostPattern;
 use crate::config::values::ModelApi;
 
@@ -20,7 +20,7 @@ pub struct Manifest {
     /// The API that it calls through the model proxy.
     pub api: Option<ModelApi>,
     /// How it signs in by itself. With this and no `api`, the agent runs only with `--direct-auth`.
-    pub direct: Option<Direct>,
+    pub direct: Option<DirectAuth>,
     #[serde(default)]
     pub events: EventFormat,
     /// Paths in the home folder that are removed between iterations.
@@ -34,13 +34,13 @@ pub struct Manifest {
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
-    pub(super) tools: Vocabulary,
+    pub(super) tools: ToolNames,
 }
 
 /// What an agent needs to call its provider itself.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Direct {
+pub struct DirectAuth {
     /// The credential variables that it understands.
     pub variables: Vec<String>,
     /// The provider's hosts, which are tunnelled.

@@ -6,16 +6,17 @@ mod manifest;
 mod tests;
 mod tools;
 
+pub use events::parser::{AgentReport, EventFormat, OutputParser};
+pub use manifest::{DirectAuth, Manifest};
+pub use tools::Toolset;
+
 use anyhow::{Context, Result};
 
-pub use self::events::{EventFormat, Listener, Report};
-pub use self::manifest::{Direct, Manifest};
-pub use self::tools::Toolset;
 use crate::config::values::{ModelApi, ToolGroup};
 use crate::config::{Policy, toml_file};
+use crate::error::{UserError, nearest};
 use crate::image::{Bundle, MANIFEST};
-use crate::problem::{Problem, nearest};
-use crate::text::{self, shell_word};
+use crate::text::{self, shell_quote};
 
 /// The name under which runs record an `--agent-command`.
 pub const COMMAND: &str = "command";
@@ -46,7 +47,7 @@ impl Agent {
                 Some(name) => format!("did you mean `{name}`?"),
                 None => format!("use {}, or --agent-command", Bundle::built_in_names().join(", ")),
             };
-            Problem::input(format!("there is no agent `{name}`"), hint)
+            UserError::input(format!("there is no agent `{name}`"), hint)
         })
     }
 
@@ -92,7 +93,7 @@ impl Agent {
             ("opening", opening.unwrap_or_default()),
             ("resume", if resume { "yes" } else { "" }),
         ];
-        variables.map(|(name, value)| format!("{name}={}\n", shell_word(value))).concat()
+        variables.map(|(name, value)| format!("{name}={}\n", shell_quote(value))).concat()
             + &self.manifest.command
     }
 }

@@ -7,13 +7,13 @@ use serde::Deserialize;
 
 use crate::config::Policy;
 use crate::config::values::{Tool, ToolGroup};
-use crate::gateway::model::ToolFilter;
-use crate::problem::{Problem, nearest};
+use crate::error::{UserError, nearest};
+use crate::gateway::model_proxy::ToolFilter;
 
 /// What an agent calls its tools: the `[tools]` table of its manifest.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Vocabulary {
+pub struct ToolNames {
     /// The names of the tools in each group. Empty if ralphbox does not know the agent's tools.
     #[serde(default)]
     groups: BTreeMap<ToolGroup, Vec<String>>,
@@ -28,7 +28,7 @@ pub struct Vocabulary {
     own_names: bool,
 }
 
-impl Default for Vocabulary {
+impl Default for ToolNames {
     /// For an unknown program, which can always read, write and start others.
     fn default() -> Self {
         let inseparable = vec![ToolGroup::Read, ToolGroup::Write, ToolGroup::Shell];
@@ -49,7 +49,7 @@ pub struct Toolset {
     pub filter: ToolFilter,
 }
 
-impl Vocabulary {
+impl ToolNames {
     /// The tools that a policy allows. Fails if the agent, named `title`, cannot honour the policy.
     pub(super) fn toolset(&self, policy: &Policy, title: &str) -> Result<Toolset> {
         let mut groups = Vec::new();
@@ -68,7 +68,7 @@ impl Vocabulary {
         }
         if let Some(group) = self.inseparable.iter().find(|group| !policy.allows(**group)) {
             let group = Tool::Group(*group);
-            bail!(Problem::input(
+            bail!(UserError::input(
                 format!("{title} cannot be kept from the `{group}` tools"),
                 format!("add `{group}` to --tools, or use another agent")
             ));
@@ -110,7 +110,7 @@ impl Vocabulary {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("use {}", known.join(", ")),
         };
-        bail!(Problem::input(format!("{title} has no tool `{name}` to allow"), hint))
+        bail!(UserError::input(format!("{title} has no tool `{name}` to allow"), hint))
     }
 }
 

@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::launcher::launcher;
 use super::shared_args::WhichRun;
+use crate::git::FileStat;
 use crate::journal::{Journal, RunFolder, RunState};
-use crate::run::ops::{Applicability, applicability, apply_to_branch, apply_to_checkout};
+use crate::ops::{Applicability, applicability, apply_to_branch, apply_to_checkout};
 use crate::view::{self, Line, Terminal, Tone};
-use crate::workspace::FileStat;
 
 /// Bring a run's result into your checkout, as uncommitted changes
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
         Applicability::NoChanges => return view::print(&[Line::plain("The run changed nothing.")]),
         Applicability::Ready(repository) => repository,
         Applicability::NeedsCleanCheck(repository) => {
-            terminal.say(&[Line::plain("Checking the last passing iteration on a clean copy")]);
+            terminal.print(&[Line::plain("Checking the last passing iteration on a clean copy")]);
             launcher(terminal)?.verify_tip(&folder, &journal).await?;
             repository
         }
@@ -52,7 +52,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
 /// Applies the result to the checkout, and returns the lines that say what changed.
 pub(super) fn to_checkout(folder: &RunFolder, journal: &Journal) -> Result<Vec<Line>> {
     let files = apply_to_checkout(folder, journal)?;
-    let header = journal.read(|state| state.start.clone());
+    let header = journal.read(|state| state.header.clone());
     if files.is_empty() {
         return Ok(vec![Line::plain("Your checkout already has the result.")]);
     }

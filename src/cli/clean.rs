@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::shared_args::project_top;
 use crate::config::units::Size;
-use crate::journal::Place;
-use crate::run::ops::{CleanScope, EngineCleanup, clean_engine, clean_runs};
+use crate::model::FolderIdentity;
+use crate::ops::{CleanScope, EngineCleanup, clean_engine, clean_runs};
 use crate::sandbox::docker::Docker;
 use crate::text::count;
 use crate::view::{self, Line, Terminal, Tone};
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
     let scope = CleanScope {
-        repository: Place::of(&project_top()?),
+        repository: FolderIdentity::of(&project_top()?),
         named_runs: &args.runs,
         all_repositories: args.all,
         force: args.force,
@@ -37,7 +37,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
         Ok(docker) => clean_engine(&docker, &scope, &runs).await?,
         Err(error) => {
             let warning = format!("{error}, so containers and volumes stay for now");
-            terminal.say(&[Line::labelled(Tone::Warning, "warning", warning)]);
+            terminal.print(&[Line::labelled(Tone::Warning, "warning", warning)]);
             EngineCleanup::default()
         }
     };

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 
 use super::last_edits::try_saving_last_edits;
 use super::shared_args::WhichRun;
-use crate::journal::Reader;
-use crate::problem::Problem;
+use crate::error::UserError;
+use crate::git::Store;
+use crate::journal::JournalReader;
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
-use crate::workspace::Store;
 
 /// Print a run's checked result as a patch
 #[derive(clap::Args)]
@@ -30,15 +30,15 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     if args.unchecked || args.iteration.is_some() {
         try_saving_last_edits(&folder, terminal);
     }
-    let state = Reader::open(&folder)?.fold()?;
-    let start = &state.start.origin.commit;
+    let state = JournalReader::open(&folder)?.fold()?;
+    let start = &state.header.origin.commit;
     let (from, to) = match args.iteration {
         Some(number) => {
             let judged = state.history.iter().map(|past| (&past.before, &past.after));
             let current = state.current.iter().map(|_| (&state.iteration_base, &state.work));
             number.checked_sub(1).and_then(|index| judged.chain(current).nth(index)).with_context(
                 || {
-                    Problem::input(
+                    UserError::input(
                         format!("there is no iteration {number}"),
                         format!("the run has {}", text::count(state.iterations(), "iteration")),
                     )
@@ -49,7 +49,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         None => (start, &state.tip),
     };
     if args.iteration.is_none() && from == to && state.work != *start {
-        terminal.say(&[Line::labelled(
+        terminal.print(&[Line::labelled(
             Tone::Strong,
             "hint",
             "no work has passed the checks; --unchecked shows the rest",

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ArgMatches;
 
 use super::shared_args::{Every, Flags};
-use crate::run::ops::{Diagnosis, diagnose};
+use crate::ops::{Diagnosis, diagnose};
 use crate::view::{self, Line, Tone};
 
 /// Check git, the settings, the key, the engine, the image, the limits and the disk
@@ -31,7 +31,7 @@ pub async fn execute(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
         if let Some(fix) = fix {
             lines.push(Line::new(Tone::Strong, format!("{:16}hint: ", "")).and(Tone::Plain, fix));
         }
-        view::if_anyone_reads(view::print(&lines))
+        view::ignore_closed_stdout(view::print(&lines))
     };
     diagnose(&std::env::current_dir()?, &args.flags.layers(matches)?, report).await?;
     Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -4,12 +4,12 @@ use anyhow::Result;
 
 use crate::config::layers::as_map;
 use crate::run::first_prompt;
-use crate::run::spec::Plan;
-use crate::run::spec::images::validate_pins;
+use crate::spec::RunSpec;
+use crate::spec::images::validate_pins;
 use crate::view::{self, Line, Tone};
 
 /// Prints the settings with their origins, the setup scripts and the first prompt.
-pub fn print(spec: &Plan, json: bool) -> Result<()> {
+pub fn print(spec: &RunSpec, json: bool) -> Result<()> {
     validate_pins(spec.settings())?;
     let origin = |key: &str| spec.stack.origins.get(key).map_or("default", String::as_str);
     let mut settings = as_map(spec.settings())?;

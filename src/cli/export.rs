@@ -8,7 +8,7 @@ use super::last_edits::try_saving_last_edits;
 use super::output::{self, Kind};
 use super::shared_args::WhichRun;
 use crate::config::units::Size;
-use crate::run::ops::Recording;
+use crate::ops::Recording;
 use crate::view::{Line, Terminal};
 
 const RECORD: Kind = Kind { name: "record", mode: 0o600, matches: Recording::is_record };
@@ -30,7 +30,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let recording = Recording::of_run(folder.clone())?;
     let size = output::write(&args.output, &RECORD, |file| recording.export(file))?;
     let size = size.map(|bytes| format!(" ({})", Size(bytes).rounded())).unwrap_or_default();
-    terminal.say(&[Line::plain(format!(
+    terminal.print(&[Line::plain(format!(
         "Exported run {} to {}{size}",
         folder.id,
         args.output.display()

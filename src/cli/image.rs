@@ -8,8 +8,8 @@ use crate::agent::Agent;
 use crate::config::Keys;
 use crate::config::units::Size;
 use crate::gateway::Roots;
-use crate::image::{BUILT_LABEL, Base, Bundle, Images, PLAIN, Source};
-use crate::sandbox::docker::{Docker, Progress};
+use crate::image::{BUILT_LABEL, Base, Bundle, ImageSource, Images, PLAIN};
+use crate::sandbox::docker::{Docker, ImageProgress};
 use crate::view::{self, Line, Terminal};
 
 /// Build, pull and list images
@@ -37,7 +37,7 @@ impl Subset for Building {
 
 pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal) -> Result<()> {
     let docker = &Docker::connect().await?;
-    let progress = &|progress: Progress| terminal.image_progress(progress);
+    let progress = &|progress: ImageProgress| terminal.image_progress(progress);
     let image = match command {
         Command::List => return list(docker).await,
         Command::Pull { reference } => {
@@ -57,7 +57,7 @@ pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal
                 build_network: settings.build_network.as_deref(),
                 progress,
             };
-            images.ensure(&Source::Layered { bundle, base: Base::of(&settings) }).await?
+            images.ensure(&ImageSource::Layered { bundle, base: Base::of(&settings) }).await?
         }
     };
     terminal.clear_status();

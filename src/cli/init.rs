@@ -7,14 +7,13 @@ use clap::ArgMatches;
 
 use super::output;
 use super::shared_args::{Flags, Subset};
-use crate::config::Keys;
-use crate::config::layers::{REPOSITORY_FILE, Stack};
+use crate::config::layers::{REPOSITORY_FILE, SettingsStack};
 use crate::config::until::PLAN_FILE;
-use crate::config::{Policy, Settings};
-use crate::run::modes::built_in_prompts::{WORK_ON_PLAN, WRITE_PLAN, with_path};
-use crate::run::spec::{PLACEHOLDER, PLANNING_FILE, ProjectView, detect_toolchain};
+use crate::config::{Keys, Policy, Settings};
+use crate::git::Repository;
+use crate::modes::built_in_prompts::{WORK_ON_PLAN, WRITE_PLAN, with_path};
+use crate::spec::{PLACEHOLDER, PLANNING_FILE, ProjectView, detect_toolchain};
 use crate::view::{self, Line, Tone};
-use crate::workspace::Repository;
 
 const HOW_TO_WORK: &str = "\
 ## How to work
@@ -66,7 +65,7 @@ impl Subset for Starters {
 pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
     let here = std::env::current_dir()?;
     let [_, flags] = args.flags.layers(matches)?;
-    let mut stack = Stack::of([&flags])?;
+    let mut stack = SettingsStack::of([&flags])?;
     let repository = Repository::containing(&here).or_else(|_| Repository::plain_folder(&here))?;
     let project =
         ProjectView { repository: &repository, folder: &repository.folder_of(&here)?, from: None };

@@ -4,15 +4,15 @@ use anyhow::Result;
 
 use super::launcher::launcher;
 use super::runtime::block_on;
-use crate::journal::event::Outcome;
 use crate::journal::{RunFolder, RunState};
+use crate::model::Outcome;
 use crate::view::{Line, Terminal, Tone};
 
 /// Saves them, or else warns. Without an engine, the rest of a run is still worth having.
 pub fn try_saving_last_edits(folder: &RunFolder, terminal: &Terminal) {
     if let Err(error) = save_last_edits(folder, terminal) {
         let warning = format!("this lacks the last iteration's edits: {error:#}");
-        terminal.say(&[Line::labelled(Tone::Warning, "warning", warning)]);
+        terminal.print(&[Line::labelled(Tone::Warning, "warning", warning)]);
     }
 }
 
@@ -22,7 +22,7 @@ pub fn save_last_edits(folder: &RunFolder, terminal: &Terminal) -> Result<()> {
     if stop.outcome == Outcome::Running || !state.has_uncollected_work() {
         return Ok(());
     }
-    terminal.say(&[Line::plain("Saving the edits of its last iteration.")]);
+    terminal.print(&[Line::plain("Saving the edits of its last iteration.")]);
     let saved = block_on(async { launcher(terminal)?.recover_edits(folder).await });
     terminal.clear_status();
     saved

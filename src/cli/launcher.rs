@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::signals::cancel_on_signals;
-use crate::run::ops::Launcher;
-use crate::text::secrets::Known;
+use crate::ops::Launcher;
+use crate::text::secrets::Redactor;
 use crate::view::Terminal;
 
 /// A launcher that stops on Ctrl-C, and shows the progress of images.
@@ -12,5 +12,9 @@ pub fn launcher(terminal: &Terminal) -> Result<Launcher> {
     let message = "Stopping, and saving the work. Ctrl-C again exits at once.";
     let cancel = cancel_on_signals(terminal, message)?;
     let terminal = terminal.clone();
-    Ok(Launcher::under(cancel, move |progress| terminal.image_progress(progress), Known::default()))
+    Ok(Launcher::with_cancel(
+        cancel,
+        move |progress| terminal.image_progress(progress),
+        Redactor::default(),
+    ))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::shared_args::WhichRun;
-use crate::journal::{Event, Reader, Record, RunState};
+use crate::journal::{Event, JournalReader, Record, RunState};
 use crate::view::{self, Line, Tone};
 
 /// Show what happened in a run
@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     let folder = args.run.folder()?;
-    let mut reader = Reader::open(&folder)?;
+    let mut reader = JournalReader::open(&folder)?;
     let first = reader.next_record()?.context("the journal is empty")?;
     let mut state = RunState::new(&first)?;
     show(&first, &state, args.json)?;

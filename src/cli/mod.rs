@@ -46,9 +46,9 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use self::outcome::is_bad_input;
-use self::runtime::block_on;
 use crate::view::{self, Terminal};
+use outcome::is_bad_input;
+use runtime::block_on;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -113,7 +113,7 @@ fn execute(terminal: &Terminal) -> ExitCode {
     start_logging();
     match dispatch(&matches, terminal) {
         Ok(code) => code,
-        Err(error) if view::is_reader_gone(&error) => ExitCode::SUCCESS,
+        Err(error) if view::is_stdout_closed(&error) => ExitCode::SUCCESS,
         Err(error) => {
             terminal.error(&error);
             ExitCode::from(if is_bad_input(&error) { 2 } else { 1 })

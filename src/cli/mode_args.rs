@@ -11,15 +11,15 @@ use futures::future::LocalBoxFuture;
 
 use super::launcher::launcher;
 use super::tty::Tty;
+use crate::error::UserError;
+use crate::git::Store;
 use crate::guest::protocol::{Command, Exit};
-use crate::journal::event::Decision;
 use crate::journal::{Observer, RunState};
-use crate::problem::Problem;
-use crate::run::ops::Launcher;
+use crate::model::ReviewDecision;
+use crate::ops::Launcher;
 use crate::run::{InteractionMode, UserTerminal};
 use crate::sandbox::Sandbox;
 use crate::view::{Line, Terminal, Tone};
-use crate::workspace::Store;
 
 const MAX_DIFF_LINES: usize = 300;
 
@@ -38,7 +38,7 @@ impl ModeArgs {
     /// Refuses a mode that needs a terminal where there is none.
     pub fn validate(&self) -> Result<()> {
         let needs = |flag: &str| {
-            Problem::input(format!("{flag} needs a terminal"), "run it in one, or drop the flag")
+            UserError::input(format!("{flag} needs a terminal"), "run it in one, or drop the flag")
         };
         ensure!(
             !self.interactive || io::stdin().is_terminal() && io::stdout().is_terminal(),
@@ -104,7 +104,7 @@ impl UserTerminal for SharedTerminal {
 }
 
 /// Shows the last iteration, and asks what to do with it. `None` stops the run.
-fn review(state: &RunState, store: &Store, terminal: &Terminal) -> Result<Option<Decision>> {
+fn review(state: &RunState, store: &Store, terminal: &Terminal) -> Result<Option<ReviewDecision>> {
     let Some(last) = state.history.last() else { return Ok(None) };
     let number = state.iterations();
     let mut lines = store.patch(&last.before, &last.after, false, |patch| {
@@ -117,7 +117,7 @@ fn review(state: &RunState, store: &Store, terminal: &Terminal) -> Result<Option
     if let Some(last) = lines.get_mut(MAX_DIFF_LINES) {
         *last = Line::new(
             Tone::Quiet,
-            format!("The rest: ralphbox diff {} --iteration {number}", state.start.run),
+            format!("The rest: ralphbox diff {} --iteration {number}", state.header.run),
         );
     }
     lines.insert(0, Line::default());
@@ -126,12 +126,12 @@ fn review(state: &RunState, store: &Store, terminal: &Terminal) -> Result<Option
         Line::new(Tone::Strong, format!("Review of iteration {number}")),
     ]);
     lines.extend(crate::view::last_verdict(state));
-    terminal.say(&lines);
+    terminal.print(&lines);
     terminal.flush();
     ask_for_decision()
 }
 
-fn ask_for_decision() -> Result<Option<Decision>> {
+fn ask_for_decision() -> Result<Option<ReviewDecision>> {
     // What was typed while the agent worked is no answer.
     let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
     loop {
@@ -139,14 +139,16 @@ fn ask_for_decision() -> Result<Option<Decision>> {
             return Ok(None);
         };
         let (discard, question) = match &*answer.to_lowercase() {
-            "a" | "accept" => return Ok(Some(Decision { discard: false, note: None })),
+            "a" | "accept" => return Ok(Some(ReviewDecision { discard: false, note: None })),
             "d" | "discard" => (true, "A note for the next iteration, or just Enter: "),
             "n" | "note" => (false, "The note for the next iteration: "),
             "s" | "stop" => return Ok(None),
             _ => continue,
         };
-        return Ok(ask(question)?
-            .map(|note| Decision { discard, note: Some(note).filter(|note| !note.is_empty()) }));
+        return Ok(ask(question)?.map(|note| ReviewDecision {
+            discard,
+            note: Some(note).filter(|note| !note.is_empty()),
+        }));
     }
 }
 

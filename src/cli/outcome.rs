@@ -5,16 +5,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::apply;
+use crate::error::{UserError, UserErrorKind};
+use crate::git::Store;
 use crate::journal::RunState;
-use crate::journal::event::{Outcome, Summary, Tokens};
-use crate::problem::{Blame, Problem};
-use crate::run::ops::{Finished, is_apply_due};
+use crate::model::{Outcome, RunSummary, Tokens};
+use crate::ops::{Finished, is_apply_due};
 use crate::view::{self, Line, Terminal};
-use crate::workspace::Store;
 
 /// Whether the error is a mistake of the user's, for which the exit code is 2.
 pub fn is_bad_input(error: &anyhow::Error) -> bool {
-    Problem::of(error).is_some_and(|problem| problem.blame == Blame::Input)
+    UserError::of(error).is_some_and(|problem| problem.kind == UserErrorKind::Input)
 }
 
 /// Carries out `--apply`, and prints how the run ended, or that it never began.
@@ -54,10 +54,10 @@ pub(super) fn report(
     if let Ok(applied) = &applied {
         lines.extend_from_slice(applied);
     }
-    terminal.say(&[Line::default()]);
+    terminal.print(&[Line::default()]);
     // The exit code tells the outcome, whether or not anyone reads this.
     if json || stop.outcome == Outcome::Error {
-        terminal.say(&lines);
+        terminal.print(&lines);
     } else {
         let _ = view::print(&lines);
     }
@@ -71,7 +71,7 @@ pub(super) fn report(
 fn never_began(outcome: Outcome, reason: String, json: bool) -> Result<ExitCode> {
     if json {
         let tokens = Tokens::default();
-        view::print_json(&Summary {
+        view::print_json(&RunSummary {
             run: None,
             outcome,
             reason,

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::atomic_file::{self, AtomicFile};
-use crate::problem::Problem;
+use crate::error::UserError;
 
 /// A kind of file that a command writes.
 pub struct Kind {
@@ -26,7 +26,7 @@ pub fn write(
 ) -> Result<Option<u64>> {
     let unwritable = || {
         let hint = "give -o a file in a folder that you can write";
-        Problem::input(format!("cannot write {}", path.display()), hint)
+        UserError::input(format!("cannot write {}", path.display()), hint)
     };
     let is_stream = path == Path::new("/dev/stdout") || path.starts_with("/dev/fd");
     if is_stream || path.metadata().is_ok_and(|data| !data.is_file()) {
@@ -41,7 +41,7 @@ pub fn write(
         let other = format!("{} exists, and is not a {} of a run", path.display(), kind.name);
         ensure!(
             File::open(path).is_ok_and(is_replaceable),
-            Problem::input(other, "give -o another name, or remove that file")
+            UserError::input(other, "give -o another name, or remove that file")
         );
         target = fs_err::canonicalize(path)?;
     }
@@ -54,7 +54,7 @@ pub fn write(
 pub fn write_text(path: &Path, text: &str) -> Result<()> {
     let unwritable = || {
         let hint = "check the disk's space and the folder's permissions";
-        Problem::environment(format!("cannot write {}", path.display()), hint)
+        UserError::environment(format!("cannot write {}", path.display()), hint)
     };
     let target = std::path::absolute(path)?;
     fs_err::create_dir_all(target.with_file_name("")).with_context(unwritable)?;

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use super::shared_args::{Flags, Subset};
 use super::start::StartArgs;
 use crate::config::Keys;
-use crate::run::spec::Draft;
+use crate::spec::RunBuilder;
 use crate::view::Terminal;
 
 const EXAMPLES: &str = "\
@@ -38,7 +38,7 @@ pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> R
     let build = || {
         let layers @ [_, flags] = &args.flags.layers(matches)?;
         let prompt_is_given = flags.values.keys().any(|key| key.starts_with("prompt"));
-        Draft::new(&std::env::current_dir()?, layers)?.for_planning(prompt_is_given)
+        RunBuilder::new(&std::env::current_dir()?, layers)?.for_planning(prompt_is_given)
     };
     args.start.launch(build, terminal).await
 }

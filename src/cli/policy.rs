@@ -7,16 +7,16 @@ use clap::ArgMatches;
 
 use super::shared_args::{Flags, Subset};
 use crate::agent::Agent;
-use crate::config::Keys;
 use crate::config::hosts::{Endpoint, Host};
 use crate::config::paths::PathSet;
 use crate::config::policy::{Access, Phase};
 use crate::config::values::Tool;
-use crate::config::{Policy, Settings};
-use crate::gate::Guards;
-use crate::gateway::{self, model::Provider};
+use crate::config::{Keys, Policy, Settings};
+use crate::error::UserError;
+use crate::gateway;
+use crate::gateway::model_proxy::Provider;
+use crate::guards::Guards;
 use crate::image::Bundle;
-use crate::problem::Problem;
 use crate::view::{self, Line};
 
 /// List, show and explain policies
@@ -97,7 +97,7 @@ fn explain(words: &[String], policy: &Policy, settings: &Settings) -> Result<Vec
         (None | Some("path"), _) => {
             Ok(path.map_or_else(unprotected, |verdict| vec![format!("path {subject}: {verdict}")]))
         }
-        _ => Err(Problem::input(
+        _ => Err(UserError::input(
             format!("cannot explain `{}`", words.join(" ")),
             "try `ralphbox policy explain host example.com`",
         )
@@ -109,7 +109,7 @@ fn explain_host(to: &Endpoint, policy: &Policy) -> Vec<String> {
     let network = &policy.network;
     if Provider::model_hosts(None).iter().any(|host| host.covers(to)) {
         return vec![format!(
-            "host {to}: refused under every policy; a model's host is reached only through the model door"
+            "host {to}: refused under every policy; a model's host is reached only through the model proxy"
         )];
     }
     if matches!(to.host, Host::Address(address) if !gateway::is_public(address))

@@ -11,9 +11,9 @@ use super::shared_args::{Flags, Subset, project_top};
 use super::signals::cancel_on_signals;
 use crate::config::Keys;
 use crate::config::units::Positive;
-use crate::journal::event::Outcome;
-use crate::problem::Problem;
-use crate::queue::{Ending, MergeMethod, News, Options, Queue, SourceName, Trail};
+use crate::error::UserError;
+use crate::model::Outcome;
+use crate::queue::{AuditLog, MergeMethod, Queue, QueueEvent, QueueExit, QueueOptions, SourceName};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 
@@ -124,7 +124,7 @@ async fn run(args: RunArgs, matches: &ArgMatches, terminal: &Terminal) -> Result
         json,
         ..
     } = args;
-    let options = Options {
+    let options = QueueOptions {
         here: std::env::current_dir()?,
         arguments: args.flags.layers(matches)?.into(),
         follow_ups: args.follow_ups.into(),
@@ -141,8 +141,10 @@ async fn run(args: RunArgs, matches: &ArgMatches, terminal: &Terminal) -> Result
     let cancel = cancel_on_signals(terminal, stopping)?;
     let for_events = terminal.clone();
     let for_images = terminal.clone();
-    let listener = Arc::new(move |event: News| show_event(event, json, &for_events));
-    let Some(queue) = cancel.unless(Queue::open(options, cancel.clone(), listener)).await? else {
+    let listener = Arc::new(move |event: QueueEvent| show_event(event, json, &for_events));
+    let Some(queue) =
+        cancel.run_until_cancelled(Queue::open(options, cancel.clone(), listener)).await?
+    else {
         return Ok(Outcome::Interrupted.exit_code().into());
     };
     if dry_run {
@@ -151,17 +153,17 @@ async fn run(args: RunArgs, matches: &ArgMatches, terminal: &Terminal) -> Result
     let slots = queue.prepare(move |progress| for_images.image_progress(progress)).await?;
     terminal.clear_status();
     if !once {
-        terminal.say(&[Line::plain("Waiting for tasks. Ctrl-C stops.")]);
+        terminal.print(&[Line::plain("Waiting for tasks. Ctrl-C stops.")]);
     }
     let outcome = match queue.run(slots).await? {
-        Ending::Drained => {
-            terminal.say(&[Line::plain(
+        QueueExit::Drained => {
+            terminal.print(&[Line::plain(
                 "No task is ready to run. `ralphbox queue status` shows the results.",
             )]);
             Outcome::Complete
         }
-        Ending::OutOfBudget => Outcome::Limit,
-        Ending::Stopped => Outcome::Interrupted,
+        QueueExit::OutOfBudget => Outcome::Limit,
+        QueueExit::Stopped => Outcome::Interrupted,
     };
     Ok(outcome.exit_code().into())
 }
@@ -179,23 +181,23 @@ async fn preview(queue: &Queue, json: bool) -> Result<()> {
     view::print_table(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
-fn show_event(event: News, json: bool, terminal: &Terminal) {
+fn show_event(event: QueueEvent, json: bool, terminal: &Terminal) {
     match &event {
-        News::Run { record, state, .. } => terminal.publish(record, state),
-        News::Trail(entry) if json => drop(view::print_json(entry)),
+        QueueEvent::Run { record, state, .. } => terminal.publish(record, state),
+        QueueEvent::Audit(entry) if json => drop(view::print_json(entry)),
         _ => {}
     }
-    terminal.say(view::queue_news(event).as_slice());
+    terminal.print(view::queue_event_line(event).as_slice());
 }
 
 fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
-    let mut queues = Trail::all_of(&project_top()?)?;
+    let mut queues = AuditLog::summaries_for(&project_top()?)?;
     if let Some(wanted) = &task {
         queues.iter_mut().for_each(|queue| {
             queue.tasks.retain(|id, _| id == wanted || id.strip_suffix(".md") == Some(wanted))
         });
         queues.retain(|queue| !queue.tasks.is_empty());
-        let unknown = Problem::input(
+        let unknown = UserError::input(
             format!("no queue here has seen a task `{wanted}`"),
             "`queue status` lists those that were, and `queue run --dry-run` asks the source",
         );
@@ -205,13 +207,13 @@ fn status(task: Option<String>, json: bool, terminal: &Terminal) -> Result<()> {
         return view::print_json(&queues);
     }
     if queues.is_empty() {
-        terminal.say(&[Line::plain("No queue has run here yet.")]);
+        terminal.print(&[Line::plain("No queue has run here yet.")]);
     }
     for queue in &queues {
         let today = format!(": {} today", view::money(queue.cost_today()));
         view::print(&[Line::new(Tone::Strong, &queue.source).and(Tone::Plain, today)])?;
         for (id, history) in &queue.tasks {
-            view::print(&view::task_trail(id, history, task.is_some()))?;
+            view::print(&view::task_history(id, history, task.is_some()))?;
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use super::shared_args::{Flags, Subset, WhichRun};
 use super::start::StartArgs;
 use crate::config::Keys;
-use crate::run::ops::{ImportMode, Recording};
+use crate::ops::{ImportMode, Recording};
 use crate::view::Terminal;
 
 const EXAMPLES: &str = "\

@@ -30,6 +30,6 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         return view::print_bytes(page.as_bytes());
     }
     output::write(&args.output, &REPORT, |mut file| Ok(file.write_all(page.as_bytes())?))?;
-    terminal.say(&[Line::plain(format!("Wrote the report of run {} to {name}", folder.id))]);
+    terminal.print(&[Line::plain(format!("Wrote the report of run {} to {name}", folder.id))]);
     Ok(())
 }

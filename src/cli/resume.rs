@@ -11,7 +11,7 @@ use super::shared_args::{Flags, Subset, WhichRun};
 use super::start::StartArgs;
 use crate::config::Keys;
 use crate::config::layers::Layer;
-use crate::run::ops::{ImportMode, Recording};
+use crate::ops::{ImportMode, Recording};
 use crate::view::Terminal;
 
 /// Continue a run, with its counters, spend and policy; new limits are totals

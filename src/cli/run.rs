@@ -8,9 +8,9 @@ use clap::ArgMatches;
 
 use super::shared_args::{Every, Flags};
 use super::start::StartArgs;
-use crate::problem::Problem;
-use crate::run::spec::Draft;
-use crate::text::shell_word;
+use crate::error::UserError;
+use crate::spec::RunBuilder;
+use crate::text::shell_quote;
 use crate::view::Terminal;
 
 const EXAMPLES: &str = "\
@@ -41,9 +41,9 @@ pub struct Args {
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {
     if let Some(task) = &args.task {
         let flag = if Path::new(task).is_file() { "--prompt-file" } else { "--prompt" };
-        let hint = format!("give it as {flag} {}", shell_word(task));
-        bail!(Problem::input("`run` takes no task as a bare argument", hint));
+        let hint = format!("give it as {flag} {}", shell_quote(task));
+        bail!(UserError::input("`run` takes no task as a bare argument", hint));
     }
-    let builder = || Draft::new(&std::env::current_dir()?, &args.flags.layers(matches)?);
+    let builder = || RunBuilder::new(&std::env::current_dir()?, &args.flags.layers(matches)?);
     args.start.launch(|| builder()?.for_task(args.start.mode.interactive), terminal).await
 }

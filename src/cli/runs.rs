@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::journal::event::Summary;
-use crate::journal::{Place, Reader, RunFolder};
-use crate::run::ops::recover;
+use crate::git::Repository;
+use crate::journal::{JournalReader, RunFolder};
+use crate::model::{FolderIdentity, RunSummary};
+use crate::ops::recover;
 use crate::view::{self, Line, Terminal, Tone};
-use crate::workspace::Repository;
 
 /// List this repository's runs, newest first
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Row {
     #[serde(flatten)]
-    summary: Summary,
+    summary: RunSummary,
     started: String,
     task: String,
     repository: PathBuf,
@@ -34,22 +34,24 @@ struct Row {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let here = match Repository::containing(&std::env::current_dir()?) {
-        Ok(repository) if !args.all => Some(Place::of(&repository.top)),
+        Ok(repository) if !args.all => Some(FolderIdentity::of(&repository.top)),
         _ => None,
     };
     let mut rows = Vec::new();
     for folder in RunFolder::all()? {
-        let Ok(run) = Reader::heading(&folder) else { continue };
+        let Ok(run) = JournalReader::listing(&folder) else { continue };
         if here.as_ref().is_none_or(|here| run.belongs_to(here)) {
-            let summary = Reader::summary(&folder);
-            match summary.or_else(|_| recover(&folder).and_then(|()| Reader::summary(&folder))) {
+            let summary = JournalReader::summary(&folder);
+            match summary
+                .or_else(|_| recover(&folder).and_then(|()| JournalReader::summary(&folder)))
+            {
                 Ok(summary) => rows.push(Row {
                     summary,
                     started: run.at,
                     task: run.task.title,
                     repository: run.repository,
                 }),
-                Err(error) => terminal.say(&[Line::labelled(
+                Err(error) => terminal.print(&[Line::labelled(
                     Tone::Warning,
                     "warning",
                     format!("run {}: {error:#}", folder.id),
@@ -61,11 +63,11 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         return view::print_json(&rows);
     }
     if rows.is_empty() {
-        terminal.say(&[Line::plain("There are no runs here yet.")]);
+        terminal.print(&[Line::plain("There are no runs here yet.")]);
         return Ok(());
     }
     let cells = |row: &Row| {
-        let Summary { run, outcome, iterations, cost_usd, .. } = &row.summary;
+        let RunSummary { run, outcome, iterations, cost_usd, .. } = &row.summary;
         let place =
             if here.is_some() { String::new() } else { format!("{}: ", row.repository.display()) };
         let run = run.as_ref().map(ToString::to_string).unwrap_or_default();

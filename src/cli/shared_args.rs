@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Command};
 
-use crate::config::layers::{Layer, Stack};
+use crate::config::layers::{Layer, SettingsStack};
 use crate::config::{Keys, Settings};
+use crate::error::UserError;
+use crate::git::Repository;
 use crate::journal::RunFolder;
-use crate::problem::Problem;
-use crate::run::ops::recover;
-use crate::run::spec::Sources;
-use crate::workspace::Repository;
+use crate::ops::recover;
+use crate::spec::SettingsFiles;
 
 #[derive(clap::Args)]
 pub struct WhichRun {
@@ -40,7 +40,7 @@ impl WhichRun {
             return RunFolder::named(name);
         }
 
-        let none = Problem::input(
+        let none = UserError::input(
             "there are no runs here",
             "start one with `ralphbox run`; `ralphbox runs --all` lists others",
         );
@@ -76,7 +76,7 @@ impl<S: Subset> Flags<S> {
     pub fn layers(&self, matches: &ArgMatches) -> Result<[Layer; 2]> {
         let [variables, flags] = Layer::from_arguments(matches)?;
         if let Some(key) = flags.values.keys().find(|key| !S::KEYS.has(key)) {
-            bail!(Problem::input(
+            bail!(UserError::input(
                 format!("this command does not take --{key}"),
                 "add --help to see what it takes"
             ));
@@ -85,9 +85,9 @@ impl<S: Subset> Flags<S> {
     }
 
     /// All the settings that apply here. It also works outside a repository.
-    pub fn settings(&self, matches: &ArgMatches) -> Result<Stack> {
+    pub fn settings(&self, matches: &ArgMatches) -> Result<SettingsStack> {
         let here = std::env::current_dir()?;
-        Sources::find(Some(&project_top()?), &here)?.stack(&self.layers(matches)?)
+        SettingsFiles::find(Some(&project_top()?), &here)?.merge(&self.layers(matches)?)
     }
 }
 

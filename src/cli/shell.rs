@@ -20,7 +20,7 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<ExitCode> {
     let folder = args.run.folder()?;
     let greet = || {
         terminal.clear_status();
-        terminal.say(&[Line::plain(format!(
+        terminal.print(&[Line::plain(format!(
             "This is a copy of run {}'s files. Nothing that you change here is kept.",
             folder.id
         ))]);

@@ -6,19 +6,19 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::tty;
-use crate::journal::event::{Outcome, Stop};
-use crate::run::Halt;
+use crate::model::{Outcome, Stop};
+use crate::run::Cancel;
 use crate::view::{Line, Terminal, Tone};
 
 /// The first signal shows `message` and cancels, which saves the work. The second exits at once:
 /// the containers end themselves, and `resume` finds the work in the volume.
-pub fn cancel_on_signals(terminal: &Terminal, message: &'static str) -> Result<Halt> {
+pub fn cancel_on_signals(terminal: &Terminal, message: &'static str) -> Result<Cancel> {
     let mut interrupts = signal(SignalKind::interrupt())?;
     let mut terminations = signal(SignalKind::terminate())?;
     // Under `nohup` there is no terminal, and a handler would undo its protection.
     let mut hangups =
         if std::io::stderr().is_terminal() { Some(signal(SignalKind::hangup())?) } else { None };
-    let cancel = Halt::default();
+    let cancel = Cancel::default();
     let signalled = cancel.clone();
     let terminal = terminal.clone();
     tokio::spawn(async move {
@@ -29,7 +29,7 @@ pub fn cancel_on_signals(terminal: &Terminal, message: &'static str) -> Result<H
             Some(_) = async { hangups.as_mut()?.recv().await } => "the closing of its terminal",
         };
         signalled.trigger(Stop::new(Outcome::Interrupted, format!("it was stopped by {cause}")));
-        tokio::task::spawn_blocking(move || terminal.say(&[Line::new(Tone::Warning, message)]));
+        tokio::task::spawn_blocking(move || terminal.print(&[Line::new(Tone::Warning, message)]));
         // A closing terminal sends its signal more than once, so a hangup does not count here.
         tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }
         tty::restore_terminal();

@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::mode_args::ModeArgs;
 use super::{dry_run, outcome};
-use crate::journal::event::Outcome;
-use crate::journal::{Place, Reader, RunFolder};
-use crate::run::ops::NewRun;
-use crate::run::spec::Plan;
+use crate::journal::{JournalReader, RunFolder};
+use crate::model::{FolderIdentity, Outcome};
+use crate::ops::NewRun;
+use crate::spec::RunSpec;
 use crate::text::secrets::digest;
 use crate::view::{Line, Terminal, Tone};
 
@@ -58,20 +58,21 @@ impl StartArgs {
 }
 
 /// Prints the notes on the settings, and the toolchain that was detected.
-pub(super) fn print_notes(spec: &Plan, terminal: &Terminal) {
+pub(super) fn print_notes(spec: &RunSpec, terminal: &Terminal) {
     let notes = spec.stack.notes.iter().map(|note| Line::labelled(Tone::Warning, "note", note));
-    terminal.say(&notes.chain(spec.detected.summary.iter().map(Line::plain)).collect::<Vec<_>>());
+    terminal.print(&notes.chain(spec.detected.summary.iter().map(Line::plain)).collect::<Vec<_>>());
 }
 
 /// Tells the user if the latest run of the same task has work, and is not complete.
-fn mention_unfinished_run(spec: &Plan, terminal: &Terminal) -> Result<()> {
+fn mention_unfinished_run(spec: &RunSpec, terminal: &Terminal) -> Result<()> {
     let task = digest(spec.task.text.as_bytes());
-    let here = Place::of(&spec.repository.top);
+    let here = FolderIdentity::of(&spec.repository.top);
     let is_same = |folder: &RunFolder| {
-        Reader::heading(folder).is_ok_and(|run| run.task.digest == task && run.belongs_to(&here))
+        JournalReader::listing(folder)
+            .is_ok_and(|run| run.task.digest == task && run.belongs_to(&here))
     };
     if let Some(folder) = RunFolder::all()?.into_iter().take(100).find(is_same)
-        && let Ok(summary) = Reader::summary(&folder)
+        && let Ok(summary) = JournalReader::summary(&folder)
         && summary.outcome != Outcome::Complete
         && summary.iterations > 0
     {
@@ -80,7 +81,7 @@ fn mention_unfinished_run(spec: &Plan, terminal: &Terminal) -> Result<()> {
             "an unfinished run of this task exists ({}); see `ralphbox {verb} {}`",
             summary.outcome, folder.id
         );
-        terminal.say(&[Line::labelled(Tone::Warning, "note", text)]);
+        terminal.print(&[Line::labelled(Tone::Warning, "note", text)]);
     }
     Ok(())
 }

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::shared_args::WhichRun;
-use crate::journal::{Reader, RunState};
+use crate::git::Store;
+use crate::journal::{JournalReader, RunState};
 use crate::view;
-use crate::workspace::Store;
 
 /// Show how a run stands
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
 pub fn execute(args: &Args) -> Result<()> {
     let folder = args.run.folder()?;
     if args.json {
-        return view::print_json(&Reader::summary(&folder)?);
+        return view::print_json(&JournalReader::summary(&folder)?);
     }
     let (state, stop) = RunState::read(&folder)?;
     view::print(&view::summarize(&state, &stop, &Store::open(&folder))?)

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 
 use super::last_edits::save_last_edits;
 use super::shared_args::WhichRun;
+use crate::error::UserError;
+use crate::git::Store;
 use crate::journal::RunState;
-use crate::problem::Problem;
 use crate::view::{self, Line, Terminal};
-use crate::workspace::Store;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -24,18 +24,18 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
     if folder.is_live() {
         fs_err::write(folder.stop_request(), "")?;
-        terminal.say(&[Line::plain(format!(
+        terminal.print(&[Line::plain(format!(
             "Waiting for run {} to save its work and stop.",
             folder.id
         ))]);
     } else {
-        terminal.say(&[Line::plain(format!("Run {} is not running.", folder.id))]);
+        terminal.print(&[Line::plain(format!("Run {} is not running.", folder.id))]);
     }
     let asked = Instant::now();
     while folder.is_live() {
         ensure!(
             asked.elapsed() < STOP_TIMEOUT,
-            Problem::environment(
+            UserError::environment(
                 "the run has not stopped",
                 "kill its process; it can be resumed all the same"
             )

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::output;
 use super::shared_args::project_top;
-use crate::problem::Problem;
-use crate::run::spec::Sources;
+use crate::error::UserError;
+use crate::spec::SettingsFiles;
 use crate::view::{self, Line, Terminal, Tone};
 
 /// Show this repository's settings, and approve those that widen a run
@@ -20,7 +20,7 @@ pub struct Args {
 
 pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let here = std::env::current_dir()?;
-    let mut parts = Sources::find(Some(&project_top()?), &here)?.sensitive()?;
+    let mut parts = SettingsFiles::find(Some(&project_top()?), &here)?.sensitive()?;
     parts.extend(crate::queue::committed_settings(&here)?);
     if parts.is_empty() {
         return view::print(&[Line::plain("This repository sets nothing that needs approval.")]);
@@ -47,21 +47,21 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     if !args.yes {
         ensure!(
             std::io::stdin().is_terminal(),
-            Problem::input(
+            UserError::input(
                 "there is no terminal to ask on, so nothing is approved",
                 "add --yes to approve these settings"
             )
         );
-        terminal.say(&[Line::new(Tone::Strong, "Approve these settings? [y/N]")]);
+        terminal.print(&[Line::new(Tone::Strong, "Approve these settings? [y/N]")]);
         let answer =
             std::io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase();
         ensure!(
             answer == "y" || answer == "yes",
-            Problem::input("the settings are not approved", "remove those keys from the file")
+            UserError::input("the settings are not approved", "remove those keys from the file")
         );
     }
     for part in &parts {
-        output::write_text(&part.approval()?, &part.layer.origin)?;
+        output::write_text(&part.approval_file()?, &part.layer.origin)?;
     }
     view::print(&[Line::new(Tone::Good, "Approved, until the settings change.")])
 }

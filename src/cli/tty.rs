@@ -10,10 +10,10 @@ use futures::future::LocalBoxFuture;
 use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::guest::protocol::{Command, Exit, Output, Window};
+use crate::exec::STOP_TIMEOUT;
+use crate::guest::protocol::{Command, Exit, Output, TerminalSize};
 use crate::run::UserTerminal;
 use crate::sandbox::Sandbox;
-use crate::supervisor::STOP_TIMEOUT;
 use crate::text::EscapeFilter;
 
 /// Turns off colours, a hidden cursor, reports of the mouse and the focus, bracketed paste, and the two
@@ -65,8 +65,8 @@ async fn attach(
             tokio::select! {
                 _ = resizes.recv(), if is_terminal => sandbox.resize(window()).await?,
                 output = process.next() => match output? {
-                    Output::Stdout(bytes) => draw(&stdout_filter.pass(&bytes))?,
-                    Output::Stderr(bytes) => io::stderr().write_all(&stderr_filter.pass(&bytes))?,
+                    Output::Stdout(bytes) => draw(&stdout_filter.filter(&bytes))?,
+                    Output::Stderr(bytes) => io::stderr().write_all(&stderr_filter.filter(&bytes))?,
                     Output::Exit(exit) => return anyhow::Ok(exit),
                 },
             }
@@ -105,10 +105,10 @@ pub fn restore_terminal() {
     let _ = termios::tcsetattr(io::stdin(), OptionalActions::Flush, &saved.settings);
 }
 
-fn window() -> Window {
+fn window() -> TerminalSize {
     match termios::tcgetwinsize(io::stdout()) {
-        Ok(size) if size.ws_row > 0 => Window { rows: size.ws_row, columns: size.ws_col },
-        _ => Window { rows: 24, columns: 80 },
+        Ok(size) if size.ws_row > 0 => TerminalSize { rows: size.ws_row, columns: size.ws_col },
+        _ => TerminalSize { rows: 24, columns: 80 },
     }
 }
 

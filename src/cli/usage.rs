@@ -24,7 +24,7 @@ pub fn report(error: &clap::Error, terminal: &Terminal) -> ExitCode {
         .replace("number would be zero for non-zero type", "it must be 1 or more")
         .replace("invalid digit found in string", "it must be a whole number");
     let hint = tip.or(usage).unwrap_or("add --help to see what the command takes".into());
-    terminal.say(&[
+    terminal.print(&[
         Line::labelled(Tone::Bad, "error", cause),
         Line::labelled(Tone::Strong, "hint", hint),
     ]);

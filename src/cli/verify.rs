@@ -9,8 +9,8 @@ use super::launcher::launcher;
 use super::shared_args::{Flags, Subset};
 use super::start::print_notes;
 use crate::config::{Keys, Settings};
-use crate::journal::event::Outcome;
-use crate::run::ops::{Verification, VerifiedCommit};
+use crate::model::Outcome;
+use crate::ops::{Verification, VerifiedCommit};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
 
@@ -51,7 +51,7 @@ pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> R
     print_notes(&verification.spec, terminal);
     let mut commits = Vec::new();
     let report = |commit: VerifiedCommit| {
-        terminal.say(&describe(&commit, verification.spec.settings()));
+        terminal.print(&describe(&commit, verification.spec.settings()));
         commits.push(commit);
     };
     let is_whole = launcher(terminal)?.verify(&verification, terminal.observer(), report).await?;
@@ -73,8 +73,8 @@ pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> R
             format!("{}, of {all} on {}", text::list(&failed, 10), args.branch),
         ),
     };
-    view::if_anyone_reads(if args.json {
-        terminal.say(&[verdict]);
+    view::ignore_closed_stdout(if args.json {
+        terminal.print(&[verdict]);
         view::print_json(
             &serde_json::json!({"branch": args.branch, "verified": failed.is_empty(), "commits": commits}),
         )

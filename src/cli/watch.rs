@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal};
 use anyhow::{Result, ensure};
 
 use super::shared_args::project_top;
+use crate::error::UserError;
 use crate::journal::RunFolder;
-use crate::problem::Problem;
 use crate::view::{self, Scope};
 
 /// Follow runs in a live view
@@ -24,7 +24,10 @@ pub fn execute(args: &Args) -> Result<()> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb,
-        Problem::input("`watch` needs a terminal", "`ralphbox logs -f` follows a run line by line")
+        UserError::input(
+            "`watch` needs a terminal",
+            "`ralphbox logs -f` follows a run line by line"
+        )
     );
     view::watch(scope)
 }

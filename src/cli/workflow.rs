@@ -9,12 +9,12 @@ use clap::ArgMatches;
 use super::shared_args::{Flags, Subset, project_top};
 use super::start::StartArgs;
 use crate::config::Keys;
-use crate::journal::purpose::{Conversation, Step};
-use crate::problem::Problem;
-use crate::run::spec::{Draft, Plan};
+use crate::error::UserError;
+use crate::model::step::{Conversation, WorkflowStep};
+use crate::spec::{RunBuilder, RunSpec};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
-use crate::workflow::{Assignment, Lifecycle, Request};
+use crate::workflow::{Assignment, Lifecycle, WorkflowRequest};
 
 /// Run or check a multi-step YAML workflow
 #[derive(clap::Subcommand)]
@@ -67,8 +67,8 @@ impl Subset for ForWorkflows {
 }
 
 impl Which {
-    fn request(&self) -> Request<'_> {
-        Request {
+    fn request(&self) -> WorkflowRequest<'_> {
+        WorkflowRequest {
             file: &self.file,
             parameters: &self.parameters,
             lifecycle: self.agent_lifecycle,
@@ -104,7 +104,7 @@ fn build_spec(
     workdir: Option<&Path>,
     flags: &Flags<ForWorkflows>,
     matches: &ArgMatches,
-) -> Result<Plan> {
+) -> Result<RunSpec> {
     let mut here = std::env::current_dir()?;
     let [variables, mut flags] = flags.layers(matches)?;
     if let Some(folder) = workdir {
@@ -114,7 +114,7 @@ fn build_spec(
         }
         here = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).with_context(
             || {
-                Problem::input(
+                UserError::input(
                     format!("cannot work in {}", folder.display()),
                     "give --workdir a folder",
                 )
@@ -125,7 +125,7 @@ fn build_spec(
             flags.values.insert("no-git".into(), true.into());
         }
     }
-    let mut spec = workflow.request().plan(Draft::new(&here, &[variables, flags])?)?;
+    let mut spec = workflow.request().plan(RunBuilder::new(&here, &[variables, flags])?)?;
     spec.started_in = if workdir.is_some() { Some(project_top()?) } else { None };
     Ok(spec)
 }
@@ -136,7 +136,7 @@ fn check(which: &Which) -> Result<()> {
         Tone::Good,
         format!("{} is valid, with {}", which.file.display(), text::count(steps.len(), "step")),
     );
-    let describe = |(step, number): (&Step, usize)| {
+    let describe = |(step, number): (&WorkflowStep, usize)| {
         let conversation = match step.conversation {
             Conversation::Kept => None,
             Conversation::NewAtFirst => Some("in a new conversation".to_owned()),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 
-use crate::problem::Problem;
+use crate::error::UserError;
 
 /// The folder of the user's settings: `$XDG_CONFIG_HOME/ralphbox`.
 pub fn config() -> Result<PathBuf> {
@@ -19,5 +19,5 @@ pub fn state() -> Result<PathBuf> {
 }
 
 fn xdg() -> Result<Xdg> {
-    Xdg::new().context(Problem::environment("cannot find your home folder", "set HOME"))
+    Xdg::new().context(UserError::environment("cannot find your home folder", "set HOME"))
 }

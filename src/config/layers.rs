@@ -9,9 +9,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 use serde_json::{Map, Value};
 
-use super::settings::Settings;
-use super::{dirs, policy, toml_file, variables};
-use crate::problem::Problem;
+use super::{Settings, dirs, policy, toml_file, variables};
+use crate::error::UserError;
 
 pub const REPOSITORY_FILE: &str = "ralphbox.toml";
 
@@ -90,7 +89,7 @@ impl Layer {
             if let Err(error) = serde_json::from_value::<Settings>(serde_json::json!({key: value}))
             {
                 let message = format!("{origin}: the value for {key} is wrong: {error}");
-                return Err(Problem::input(message, "correct it").into());
+                return Err(UserError::input(message, "correct it").into());
             }
         }
         Self::new(
@@ -122,7 +121,7 @@ impl Layer {
         values.retain(|key, _| is_set(key));
         for [one, other] in EXCLUSIVE_PAIRS {
             if is_on(values.get(one)) && is_on(values.get(other)) {
-                bail!(Problem::input(
+                bail!(UserError::input(
                     format!("both {one} and {other} are set ({origin})"),
                     "keep one of them"
                 ));
@@ -166,13 +165,13 @@ fn as_path<'a>(key: &str, value: &'a Value) -> Option<&'a Path> {
 
 /// Merged settings, and where each one that is not a default came from.
 #[derive(Clone, Debug, Default)]
-pub struct Stack {
+pub struct SettingsStack {
     pub settings: Settings,
     pub origins: BTreeMap<String, String>,
     pub notes: Vec<String>,
 }
 
-impl Stack {
+impl SettingsStack {
     /// Merges these layers over the defaults. A later layer overrides an earlier one.
     pub fn of<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Result<Self> {
         let mut stack = Self::default();

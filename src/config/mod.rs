@@ -2,14 +2,14 @@
 
 mod as_text;
 pub mod dirs;
-pub mod foreign;
 pub mod hosts;
 mod keys;
 pub mod layers;
+pub mod other_tools;
 pub mod paths;
 pub mod policy;
 pub mod schema;
-pub mod settings;
+mod settings;
 pub mod toml_file;
 pub mod toolchain;
 pub mod trust;

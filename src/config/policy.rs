@@ -10,11 +10,10 @@ use toml::{Table, Value};
 
 use super::hosts::{Endpoint, GitRepository, Host, HostPattern};
 use super::paths::PathPattern;
-use super::settings::Settings;
-use super::toml_file;
 use super::units::Size;
 use super::values::{Tool, ToolGroup};
-use crate::problem::{Problem, nearest};
+use super::{Settings, toml_file};
+use crate::error::{UserError, nearest};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/policies");
 /// The policy that any other extends, unless it names one.
@@ -33,7 +32,7 @@ pub struct Policy {
     pub untrusted_task: bool,
     pub runtime: Option<String>,
     pub network: Network,
-    pub guards: Guards,
+    pub guards: GuardRules,
 }
 
 /// A policy's `[network]` table.
@@ -78,7 +77,7 @@ impl fmt::Display for Phase {
 /// A policy's `[guards]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Guards {
+pub struct GuardRules {
     pub protect: Vec<PathPattern>,
     pub unprotect: Vec<PathPattern>,
     pub allow_secrets: Vec<PathPattern>,
@@ -195,7 +194,7 @@ impl Policy {
     /// The policy that the settings name, with their adjustments.
     pub fn effective(settings: &Settings) -> Result<Self> {
         let mut policy = Self::load(&settings.policy, &|_| Ok(()))?;
-        policy.adjust(settings);
+        policy.apply_settings(settings);
         Ok(policy)
     }
 
@@ -206,7 +205,7 @@ impl Policy {
     }
 
     /// Adds the hosts and paths that the settings list, and takes their tools if they name any.
-    pub fn adjust(&mut self, settings: &Settings) {
+    pub fn apply_settings(&mut self, settings: &Settings) {
         let registries =
             settings.registry.iter().chain(settings.registry_auth.iter().map(|auth| &auth.host));
         add_missing(&mut self.network.registries, registries);
@@ -292,7 +291,10 @@ fn load_table(
     depth_left: usize,
 ) -> Result<Table> {
     if depth_left == 0 {
-        bail!(Problem::input(format!("the policy {name} extends itself"), "correct its `extends`"));
+        bail!(UserError::input(
+            format!("the policy {name} extends itself"),
+            "correct its `extends`"
+        ));
     }
     let text = if is_file(name) {
         validate_path(Path::new(name))?;
@@ -325,7 +327,7 @@ fn built_in(name: &str) -> Result<&'static str> {
                 format!("use {}, or a file such as ./{name}", Policy::built_in_names().join(", "))
             }
         };
-        Problem::input(format!("there is no policy `{name}`"), hint)
+        UserError::input(format!("there is no policy `{name}`"), hint)
     })
 }
 

@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction};
 use serde_json::{Map, Value, json};
 
-use super::settings::Settings;
+use super::Settings;
 
 pub fn schema() -> Value {
     let mut keys: Map<String, Value> = Settings::flags()

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::hosts::HostPattern;
 use super::paths::PathPattern;
 use super::toml_file::one_or_many;
-use super::units::{Positive, Size, Span};
+use super::units::{HumanDuration, Positive, Size};
 use super::until::Until;
 use super::values::{EnvVar, ModelApi, ModelUrl, NonBlank, RegistryAuth, Tool};
 
@@ -58,7 +58,7 @@ pub struct Settings {
     #[arg(long, value_name = "URL", help_heading = AGENT)]
     pub model_url: Option<ModelUrl>,
 
-    /// Open the model door to an --agent-command
+    /// Open the model proxy to an --agent-command
     #[arg(long, value_name = "API", help_heading = AGENT)]
     pub model_api: Option<ModelApi>,
 
@@ -195,7 +195,7 @@ pub struct Settings {
 
     /// Working time in all; waiting for the provider and sleep do not count
     #[arg(long, value_name = "TIME", default_value = "4h", help_heading = LIMITS)]
-    pub max_runtime: Span,
+    pub max_runtime: HumanDuration,
 
     /// US dollars in all
     #[arg(long, value_name = "USD", default_value = "50", help_heading = LIMITS)]
@@ -211,7 +211,7 @@ pub struct Settings {
 
     /// Time to wait for a provider that keeps refusing
     #[arg(long, value_name = "TIME", default_value = "12h", help_heading = LIMITS)]
-    pub max_wait: Span,
+    pub max_wait: HumanDuration,
 
     /// Iterations in a row without a new tree before the run is stuck; 0 for never
     #[arg(long, value_name = "N", default_value = "3", help_heading = LIMITS)]
@@ -224,11 +224,11 @@ pub struct Settings {
 
     /// Time for one iteration of the agent
     #[arg(long, value_name = "TIME", default_value = "30m", help_heading = LIMITS)]
-    pub iteration_timeout: Span,
+    pub iteration_timeout: HumanDuration,
 
     /// Time for one check, and for a step of setup [default: 15m, or more for a check that has proved slow]
     #[arg(long, value_name = "TIME", help_heading = LIMITS)]
-    pub check_timeout: Option<Span>,
+    pub check_timeout: Option<HumanDuration>,
 
     /// Memory of each container
     #[arg(long, value_name = "SIZE", default_value = "4g", help_heading = LIMITS)]

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IntoDeserializer};
 
-use crate::problem::{Problem, nearest};
+use crate::error::{UserError, nearest};
 use crate::text;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -24,7 +24,7 @@ pub fn parse<T: DeserializeOwned>(name: impl Display, text: &str) -> Result<T> {
         let line = before.split('\n').count();
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
         let (cause, hint) = explain(error.message());
-        Problem::input(format!("{name}:{line}:{column}: {cause}"), hint).into()
+        UserError::input(format!("{name}:{line}:{column}: {cause}"), hint).into()
     })
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::paths::PathPattern;
 use super::{dirs, toml_file};
-use crate::problem::{Problem, nearest};
+use crate::error::{UserError, nearest};
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/toolchains");
 
@@ -35,7 +35,7 @@ pub struct Profile {
     image: Option<String>,
     default_version: Option<String>,
     /// Where a project may pin its version. The first match counts.
-    pins: Vec<Clue>,
+    pins: Vec<FileSearch>,
     pub probe: String,
     pub dependency_files: Vec<PathPattern>,
     pub ignores: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Profile {
     /// Replaces `check` in a project that has this file, here or above.
     workspace_check: Option<WorkspaceCheck>,
     /// What the project's manifest must contain for `check` to work.
-    check_needs: Option<Clue>,
+    check_needs: Option<FileSearch>,
     /// Runs the test script of each member of a Node workspace. If it is empty, each is named.
     pub members_check: Option<String>,
     pub environment: String,
@@ -58,7 +58,7 @@ pub struct Profile {
 /// A regular expression to look for in one of the project's files.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Clue {
+struct FileSearch {
     file: String,
     pattern: String,
     image: Option<String>,
@@ -119,7 +119,7 @@ impl Profile {
             parent.extend(table);
             table = parent;
         }
-        bail!(Problem::input(
+        bail!(UserError::input(
             format!("the toolchain {name} extends itself"),
             "correct its `extends`"
         ))
@@ -181,12 +181,12 @@ impl Profile {
     }
 }
 
-impl Clue {
+impl FileSearch {
     /// Searches the file, and returns the first group of the match.
     fn find(&self, read: ProjectFiles) -> Result<Option<String>> {
         let Some(text) = read(&self.file) else { return Ok(None) };
         let pattern = Regex::new(&self.pattern)
-            .context(Problem::input("a toolchain has a bad pattern", "correct it"))?;
+            .context(UserError::input("a toolchain has a bad pattern", "correct it"))?;
         Ok(pattern
             .captures(&text)
             .map(|groups| groups.get(1).map_or("", |group| group.as_str()).to_owned()))
@@ -235,13 +235,13 @@ fn profile_name(path: &Path) -> Option<String> {
     Some(path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned())
 }
 
-fn unknown_toolchain(name: &str, files: &BTreeMap<String, ProfileFile>) -> Problem {
+fn unknown_toolchain(name: &str, files: &BTreeMap<String, ProfileFile>) -> UserError {
     let names: Vec<&str> = files.keys().map(String::as_str).chain([NONE]).collect();
     let hint = match nearest(name, names.iter().copied()) {
         Some(known) => format!("did you mean `{known}`?"),
         None => format!("use {}", names.join(", ")),
     };
-    Problem::input(format!("there is no toolchain `{name}`"), hint)
+    UserError::input(format!("there is no toolchain `{name}`"), hint)
 }
 
 #[cfg(test)]

@@ -5,11 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::layers::{Layer, Stack};
-use super::policy::Policy;
-use super::settings::Settings;
-use super::{dirs, toml_file};
-use crate::problem::Problem;
+use super::layers::{Layer, SettingsStack};
+use super::{Policy, Settings, dirs, toml_file};
+use crate::error::UserError;
 use crate::text::secrets::digest;
 
 /// A repository's settings file, read but not yet trusted.
@@ -27,29 +25,29 @@ pub struct RepositorySettings {
 impl RepositorySettings {
     /// Works out which of the layer's keys need approval, and refuses those that no repository may
     /// set. `below` holds the user's own settings, which decide what counts as tighter.
-    pub fn judge(
+    pub fn classify(
         layer: Layer,
         top: &Path,
-        below: &Stack,
+        below: &SettingsStack,
         built_in_agents: &[&str],
     ) -> Result<Self> {
         if let Some(key) =
             ["direct-auth", "notify"].iter().find(|key| layer.values.contains_key(**key))
         {
-            bail!(Problem::input(
+            bail!(UserError::input(
                 format!("{} sets {key}, which no repository may", layer.origin),
                 format!("remove it there; only you can choose that, with --{key}")
             ));
         }
         for path in layer.paths() {
-            confine(path, top)?;
+            ensure_in_repository(path, top)?;
         }
         let mut above = below.clone();
         above.push(&layer)?;
         let theirs = &above.settings;
         let ours = &below.settings;
         let policy = if layer.values.contains_key("policy") {
-            Some(Policy::load(&theirs.policy, &|path| confine(path, top))?)
+            Some(Policy::load(&theirs.policy, &|path| ensure_in_repository(path, top))?)
         } else {
             None
         };
@@ -57,7 +55,7 @@ impl RepositorySettings {
         let our_policy = Policy::effective(ours)?;
         let needs_no_approval = |key: &str| match key {
             "policy" => policy.clone().is_some_and(|mut policy| {
-                policy.adjust(ours);
+                policy.apply_settings(ours);
                 policy.is_within(&our_policy)
             }),
             "tools" => {
@@ -80,26 +78,26 @@ impl RepositorySettings {
     }
 
     /// Whether the settings need no approval, or have it.
-    pub fn is_admitted(&self) -> Result<bool> {
-        Ok(self.sensitive.is_empty() || self.approval()?.exists())
+    pub fn is_trusted(&self) -> Result<bool> {
+        Ok(self.sensitive.is_empty() || self.approval_file()?.exists())
     }
 
     /// Returns the layer, or an error if it is not trusted.
-    pub fn admit(self) -> Result<Layer> {
-        if !self.is_admitted()? {
+    pub fn into_trusted_layer(self) -> Result<Layer> {
+        if !self.is_trusted()? {
             let message = format!(
                 "{} is not trusted, and sets {}",
                 self.layer.origin,
                 self.sensitive.join(", ")
             );
-            bail!(Problem::input(message, "review and approve it with `ralphbox trust`"));
+            bail!(UserError::input(message, "review and approve it with `ralphbox trust`"));
         }
         Ok(self.layer)
     }
 
     /// The file whose presence approves these settings. It is named for their place and content, so
     /// that any change needs a new approval.
-    pub fn approval(&self) -> Result<PathBuf> {
+    pub fn approval_file(&self) -> Result<PathBuf> {
         let content = serde_json::to_vec(&(
             &self.layer.origin,
             &self.layer.values,
@@ -141,7 +139,7 @@ pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
 
 /// Refuses a path that leads out of the repository, or into `.git`. A missing file is left for its
 /// reader to report.
-pub fn confine(path: &Path, top: &Path) -> Result<()> {
+pub fn ensure_in_repository(path: &Path, top: &Path) -> Result<()> {
     let Ok(real) = path.canonicalize() else { return Ok(()) };
     let is_allowed = match real.strip_prefix(fs_err::canonicalize(top)?) {
         Ok(inside) => inside.iter().all(|part| !part.eq_ignore_ascii_case(".git")),
@@ -149,7 +147,7 @@ pub fn confine(path: &Path, top: &Path) -> Result<()> {
     };
     if !is_allowed {
         let message = format!("{} leads outside the repository's files", path.display());
-        bail!(Problem::input(
+        bail!(UserError::input(
             message,
             "a repository may name only its own files; name others with a flag"
         ));

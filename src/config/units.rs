@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-super::as_text::serde_as_text!(Size, Span);
+super::as_text::serde_as_text!(Size, HumanDuration);
 
 const UNITS: [(char, u64); 4] = [('t', 1 << 40), ('g', 1 << 30), ('m', 1 << 20), ('k', 1 << 10)];
 
@@ -46,9 +46,9 @@ impl Size {
 
 /// A duration such as `90m`, or bare seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl FromStr for Span {
+impl FromStr for HumanDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -65,13 +65,13 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
 }
 
-impl Span {
+impl HumanDuration {
     /// Rounded for reading: "0.4s", "2m 5s".
     pub fn rounded(self) -> String {
         match self.0.as_secs() {
@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn durations_take_units_or_bare_seconds() {
         for text in ["90m", "90M", "1h 30m", "5400"] {
-            assert_eq!(text.parse(), Ok(Span(Duration::from_secs(5400))));
+            assert_eq!(text.parse(), Ok(HumanDuration(Duration::from_secs(5400))));
         }
     }
 
@@ -127,7 +127,7 @@ mod tests {
     fn values_that_would_switch_a_limit_off_are_refused() {
         for text in ["0", "-1", "nan", "inf", "", "lots"] {
             assert!(text.parse::<Size>().is_err(), "{text}");
-            assert!(text.parse::<Span>().is_err(), "{text}");
+            assert!(text.parse::<HumanDuration>().is_err(), "{text}");
             assert!(text.parse::<Positive>().is_err(), "{text}");
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::problem::nearest;
+use crate::error::nearest;
 
 super::as_text::serde_as_text!(Until);
 

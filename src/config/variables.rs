@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
 use super::settings::variable_for;
-use crate::problem::{Problem, nearest};
+use crate::error::{UserError, nearest};
 use crate::text::{self, is_among};
 
 /// Valid variables that are not settings. ralphbox sets the first itself, so it is there when one
@@ -39,7 +39,7 @@ pub fn validate_names(settings: &Map<String, Value>) -> Result<Option<String>> {
                 continue;
             }
         };
-        bail!(Problem::input(format!("{name} is not a setting"), hint));
+        bail!(UserError::input(format!("{name} is not a setting"), hint));
     }
     if ignored.is_empty() {
         return Ok(None);

@@ -3,13 +3,15 @@
 
 mod address;
 mod http;
-pub mod model;
+mod http_proxy;
+pub mod model_proxy;
 mod server;
 mod session;
 mod upstream;
-mod web;
 
-pub use self::address::is_public;
-pub use self::session::{Forwards, Grant, Visit};
-pub use self::upstream::{Addresses, Roots, Upstream, crypto};
-pub use self::web::{Authority, Shelf, WebDoor};
+pub use address::is_public;
+pub use http_proxy::download_cache::DownloadCache;
+pub use http_proxy::proxy::HttpProxy;
+pub use http_proxy::tls::CertificateAuthority;
+pub use session::{Forwards, Permissions, ProxySession};
+pub use upstream::{Addresses, Roots, Upstream, crypto_provider};

@@ -16,9 +16,9 @@ use tokio::net::TcpStream;
 use tower_service::Service;
 use url::Url;
 
-use super::address::is_public;
+use super::is_public;
 use crate::config::hosts::{Endpoint, Host};
-use crate::problem::Problem;
+use crate::error::UserError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -34,7 +34,7 @@ impl Roots {
             let more: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
                 .collect::<Result<_, _>>()
                 .unwrap_or_default();
-            let error = Problem::input(
+            let error = UserError::input(
                 format!("{} holds no certificate", path.display()),
                 "give a PEM file",
             );
@@ -89,7 +89,7 @@ impl Upstream {
     pub fn new(roots: &Roots) -> Result<Self> {
         let mut store = rustls::RootCertStore::empty();
         store.add_parsable_certificates(roots.0.iter().cloned());
-        let tls = rustls::ClientConfig::builder_with_provider(crypto())
+        let tls = rustls::ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
             .with_no_client_auth();
@@ -168,7 +168,7 @@ impl Upstream {
 
 /// The cryptography provider for all TLS in the program.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

@@ -38,13 +38,13 @@ pub enum Request {
     /// Ends the running command: politely first, then by force.
     Stop,
     /// Resizes the running command's terminal.
-    Resize(Window),
+    Resize(TerminalSize),
     /// Relays connections to these loopback ports. Each stream starts with [`FORWARD`] and the port.
     Forward(Vec<u16>),
     /// Once it is answered, the stream is a connection to this loopback port.
     Dial(u16),
     /// Sets what the next scan compares the workspace with.
-    Learn { files: Vec<KnownFile>, excludes: Vec<String> },
+    SetFileList { files: Vec<KnownFile>, excludes: Vec<String> },
     /// Compares the workspace with the file list. Answered with the differences.
     Scan,
     /// Answered with whether the workspace holds nothing at all, not even `.git`.
@@ -57,7 +57,7 @@ pub enum Request {
     /// Removes paths, then unpacks the archive that follows, later than the given Unix second.
     Write { root: Root, remove: Vec<BString>, after_second: u64 },
     /// Answered with the metadata digest of each workspace file.
-    Stamp(Vec<BString>),
+    Stat(Vec<BString>),
     /// Changes these entries in [`INDEX_COPY`], which may be missing, and makes that git's index.
     Index { entries: Vec<IndexEntry>, id_bytes: usize },
     /// Fills the workspace and the home folder from [`SNAPSHOT`], keeping modification times.
@@ -73,13 +73,13 @@ pub enum Root {
 
 /// One of the gateway's proxies, each of which has a loopback port in the sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum ProxyKind {
     Model,
-    Web,
+    Http,
 }
 
-impl Door {
-    pub const ALL: [Self; 2] = [Self::Model, Self::Web];
+impl ProxyKind {
+    pub const ALL: [Self; 2] = [Self::Model, Self::Http];
 
     /// Its port, which is below the ephemeral range and not one that test suites favour.
     pub fn port(self) -> u16 {
@@ -113,11 +113,11 @@ pub struct Command {
     pub merge_output: bool,
     pub disk: Option<DiskQuota>,
     /// Runs it on a terminal of this size.
-    pub terminal: Option<Window>,
+    pub terminal: Option<TerminalSize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Window {
+pub struct TerminalSize {
     pub rows: u16,
     pub columns: u16,
 }
@@ -145,7 +145,7 @@ pub struct Exit {
     /// As a shell reports it: 128 and the signal's number for a process that was killed.
     pub code: i32,
     /// The limit that it ran into, if any.
-    pub hit: Option<Resource>,
+    pub limit_hit: Option<Resource>,
     pub disk_used: u64,
     /// When it ended, as a Unix second on the engine's clock, which also sets the files' times.
     pub second: u64,
@@ -162,13 +162,13 @@ pub enum Resource {
 /// A digest of a file's metadata. Every write changes it, since it covers the change time. A
 /// missing file has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(pub u64);
+pub struct StatDigest(pub u64);
 
 /// An entry of the file list that a scan compares the workspace with.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KnownFile {
     pub path: BString,
-    pub stat: Stamp,
+    pub stat: StatDigest,
     /// As in git, ignore rules do not apply to a file that is committed.
     pub committed: bool,
 }
@@ -187,7 +187,7 @@ pub struct IndexEntry {
 
 /// The result of a scan.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Scanned {
+pub struct ScanResult {
     pub differences: Vec<Difference>,
     /// Ignored files with the name of source code, but for those in large folders.
     pub ignored_sources: Vec<BString>,
@@ -206,11 +206,11 @@ pub struct Difference {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Found {
     /// A known file is gone, or is ignored now.
-    Nothing,
+    Missing,
     /// A new or changed file or symbolic link.
-    File { size: u64, stat: Stamp },
+    File { size: u64, stat: StatDigest },
     /// What git cannot hold: an empty folder, a socket, a pipe, a nested `.git`.
-    Litter,
+    NotStorable,
     /// A path that the system cannot open, most likely for its length.
     Unreadable,
     /// [`MAX_NEW_PATHS`] was reached here.

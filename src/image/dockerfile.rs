@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::archive::add_file;
 use super::dockerignore::DockerIgnore;
-use crate::problem::Problem;
+use crate::error::UserError;
 use crate::text::{self, secrets};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -45,7 +45,7 @@ fn add_folder(archive: &mut tar::Builder<Vec<u8>>, folder: &Path) -> Result<()> 
             continue;
         }
         if archive.get_ref().len() as u64 + entry.metadata()?.len() > MAX_BYTES {
-            bail!(Problem::input(
+            bail!(UserError::input(
                 format!("{} is over the limit of 256 MiB for a build", folder.display()),
                 "list the bulk in .dockerignore",
             ));

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
-use crate::problem::Problem;
+use crate::error::UserError;
 use crate::text;
 
 pub struct DockerIgnore(Vec<Rule>);
@@ -29,7 +29,7 @@ impl DockerIgnore {
             let parts = exception.unwrap_or(line).trim().split('/');
             let parts: Vec<&str> = parts.filter(|part| !["", "."].contains(part)).collect();
             let glob = GlobBuilder::new(&parts.join("/")).literal_separator(true).build();
-            let glob = glob.context(Problem::input("cannot read .dockerignore", "correct it"))?;
+            let glob = glob.context(UserError::input("cannot read .dockerignore", "correct it"))?;
             Ok(Rule { pattern: glob.compile_matcher(), is_exception: exception.is_some() })
         };
         let lines = text.lines().filter(|line| !line.starts_with('#')).map(str::trim);

@@ -9,12 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 
+use super::Images;
 use super::archive::add_file;
-use super::store::{BuildRequest, Images};
+use super::store::BuildRequest;
 use crate::atomic_file;
 use crate::config::dirs;
-use crate::problem::Problem;
-use crate::sandbox::docker::Progress;
+use crate::error::UserError;
+use crate::sandbox::docker::ImageProgress;
 use crate::text::secrets::digest;
 
 /// The guest for each architecture. One that `build.rs` could not get is empty.
@@ -52,7 +53,7 @@ impl Images<'_> {
         let architecture = self.docker.existing_image(image).await?.architecture;
         ensure!(
             !architecture.is_empty() && architecture.chars().all(|c| c.is_ascii_alphanumeric()),
-            Problem::environment(
+            UserError::environment(
                 format!("the image {image} names no valid architecture"),
                 "build it again with --platform",
             )
@@ -90,7 +91,9 @@ impl Images<'_> {
         loop {
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => {
-                    (self.progress)(Progress::Detail("Waiting for another build of the guest"));
+                    (self.progress)(ImageProgress::Detail(
+                        "Waiting for another build of the guest",
+                    ));
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
                 Err(TryLockError::Error(error)) => return Err(error.into()),
@@ -108,7 +111,7 @@ impl Images<'_> {
         let platform = format!("linux/{architecture}");
         let rust = self.rust_image(architecture, &platform).await?;
         let step = format!("Building the {architecture} guest in {rust}, which is needed once");
-        (self.progress)(Progress::Step(&step));
+        (self.progress)(ImageProgress::Step(&step));
         let mut context = tar::Builder::new(Vec::new());
         let authorities = (Path::new("ca-bundle.pem"), self.ca_bundle.as_bytes());
         for (name, content) in files.into_iter().chain([authorities]) {
@@ -119,7 +122,7 @@ impl Images<'_> {
             platform: Some(platform),
             ..BuildRequest::new(tag.to_owned(), context.into_inner()?)
         };
-        self.build(request).await.context(Problem::environment(
+        self.build(request).await.context(UserError::environment(
             format!("cannot build the {architecture} guest"),
             format!(
                 "the engine must run {architecture} programs and reach crates.io; \
@@ -138,13 +141,13 @@ impl Images<'_> {
             anyhow::Ok(found.is_some_and(|image| image.architecture == architecture))
         };
         let unavailable = || {
-            Problem::environment(
+            UserError::environment(
                 format!("cannot get {name} for {architecture}, to build the guest in"),
                 format!("name an {architecture} image that has Rust in {RUST_IMAGE_VARIABLE}"),
             )
         };
         if !has_architecture().await? {
-            (self.progress)(Progress::Step(&format!("Pulling {name} for {architecture}")));
+            (self.progress)(ImageProgress::Step(&format!("Pulling {name} for {architecture}")));
             self.docker.pull_for(name, platform, self.progress).await.with_context(unavailable)?;
             // An engine may hand over the only architecture that an image has. The default has
             // them all, and an engine that keeps several describes only its own.

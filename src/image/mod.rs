@@ -9,7 +9,7 @@ mod resolve;
 mod source;
 mod store;
 
-pub use self::bundle::{Bundle, MANIFEST, PLAIN};
-pub use self::resolve::{AGENT_LABEL, BUILT_LABEL};
-pub use self::source::{Base, Source};
-pub use self::store::{Image, Images};
+pub use bundle::{Bundle, MANIFEST, PLAIN};
+pub use resolve::{AGENT_LABEL, BUILT_LABEL};
+pub use source::{Base, ImageSource};
+pub use store::{Image, Images};

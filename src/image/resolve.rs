@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result, ensure};
 
 use super::archive::add_file;
-use super::bundle::{Bundle, MANIFEST};
-use super::dockerfile;
-use super::source::{Base, Source};
-use super::store::{BuildRequest, Image, Images};
-use crate::problem::Problem;
-use crate::sandbox::docker::Progress;
+use super::store::BuildRequest;
+use super::{Base, Bundle, Image, ImageSource, Images, MANIFEST, dockerfile};
+use crate::error::UserError;
+use crate::sandbox::docker::ImageProgress;
 use crate::text::secrets::digest;
 
 /// The label that names the agent in an image.
@@ -48,10 +46,10 @@ impl BundleBuild {
 
 impl Images<'_> {
     /// Returns the image, after pulling or building whatever is missing.
-    pub async fn ensure(&self, source: &Source) -> Result<Image> {
+    pub async fn ensure(&self, source: &ImageSource) -> Result<Image> {
         let image = match source {
-            Source::Reference(reference) => self.pull_if_missing(reference).await?,
-            Source::Layered { bundle, base } => {
+            ImageSource::Reference(reference) => self.pull_if_missing(reference).await?,
+            ImageSource::Layered { bundle, base } => {
                 self.build_if_missing(bundle, &self.ensure_base(base).await?).await?
             }
         };
@@ -61,10 +59,10 @@ impl Images<'_> {
     }
 
     /// The image, if the engine has it without a pull or a build.
-    pub async fn present(&self, source: &Source) -> Result<Option<Image>> {
+    pub async fn find_existing(&self, source: &ImageSource) -> Result<Option<Image>> {
         match source {
-            Source::Reference(reference) => self.find(reference).await,
-            Source::Layered { bundle, base } => {
+            ImageSource::Reference(reference) => self.find(reference).await,
+            ImageSource::Layered { bundle, base } => {
                 let base_name = self.describe_base(base).await?.name;
                 let Some(base) = self.find(&base_name).await? else { return Ok(None) };
                 self.find(&BundleBuild::new(bundle, &base)?.tag).await
@@ -92,7 +90,9 @@ impl Images<'_> {
             return Ok(image);
         }
         let Some(context) = context else { return self.pull(&name).await };
-        (self.progress)(Progress::Step(&format!("Building {name} from the project's Dockerfile")));
+        (self.progress)(ImageProgress::Step(&format!(
+            "Building {name} from the project's Dockerfile"
+        )));
         self.build(BuildRequest::new(name, context)).await
     }
 
@@ -101,13 +101,13 @@ impl Images<'_> {
         if let Some(image) = self.find(&tag).await? {
             return Ok(image);
         }
-        let no_dockerfile = Problem::input(
+        let no_dockerfile = UserError::input(
             format!("{} has no Dockerfile", bundle.origin),
             "add one, or name an image with --image",
         );
         ensure!(files.contains_key("Dockerfile"), no_dockerfile);
 
-        (self.progress)(Progress::Step(&format!("Building {tag} on {}", base.name)));
+        (self.progress)(ImageProgress::Step(&format!("Building {tag} on {}", base.name)));
         files.insert("ca-bundle.pem".into(), self.ca_bundle.into());
         let mut context = tar::Builder::new(Vec::new());
         for (name, content) in &files {

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::bundle::Bundle;
+use super::Bundle;
 use crate::config::Settings;
 
 /// How to get an image.
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum ImageSource {
     /// A finished image, which is pulled if it is missing.
     Reference(String),
     /// A bundle's Dockerfile, on a base image.

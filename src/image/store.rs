@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 
-use super::bundle::Bundle;
-use crate::problem::{Problem, nearest};
-use crate::sandbox::docker::{Build, Docker, ImageInfo, Progress};
+use super::Bundle;
+use crate::error::{UserError, nearest};
+use crate::sandbox::docker::{Docker, ImageBuild, ImageInfo, ImageProgress};
 use crate::text::{self, Tail};
 
 /// The host's variables that every build gets. Docker keeps them out of the image's history.
@@ -26,7 +26,7 @@ pub struct Images<'a> {
     /// Certificate authorities as PEM, for builds behind a proxy that inspects TLS.
     pub ca_bundle: &'a str,
     pub build_network: Option<&'a str>,
-    pub progress: &'a (dyn Fn(Progress) + Sync),
+    pub progress: &'a (dyn Fn(ImageProgress) + Sync),
 }
 
 /// An image to build.
@@ -49,7 +49,7 @@ impl BuildRequest<'_> {
 impl Images<'_> {
     /// Pulls an image, even if the engine has it already.
     pub async fn pull(&self, reference: &str) -> Result<Image> {
-        (self.progress)(Progress::Step(&format!("Pulling {reference}")));
+        (self.progress)(ImageProgress::Step(&format!("Pulling {reference}")));
         if let Err(error) = self.docker.pull(reference, self.progress).await {
             return Err(pull_error(reference, &error).into());
         }
@@ -77,7 +77,7 @@ impl Images<'_> {
             .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
         let arguments =
             request.arguments.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        let build = Build {
+        let build = ImageBuild {
             tag: tag.clone(),
             context: request.context,
             arguments: proxies.chain(arguments).collect(),
@@ -90,7 +90,7 @@ impl Images<'_> {
         if let Err(error) = self.docker.build(build, on_line).await {
             let output = output.into_text();
             for line in output.lines() {
-                (self.progress)(Progress::Step(line));
+                (self.progress)(ImageProgress::Step(line));
             }
             return Err(build_error(&tag, &error, &output).into());
         }
@@ -104,15 +104,15 @@ impl Images<'_> {
             || line.starts_with(" --->")
             || line.starts_with("Removing intermediate");
         if line.starts_with("Step ") || line.starts_with("STEP ") {
-            (self.progress)(Progress::Step(&format!("  {}", text::clip(&line, 90))));
+            (self.progress)(ImageProgress::Step(&format!("  {}", text::clip(&line, 90))));
         } else if !is_noise {
             output.push(format!("  {line}\n").as_bytes());
-            (self.progress)(Progress::Detail(&line));
+            (self.progress)(ImageProgress::Detail(&line));
         }
     }
 }
 
-fn pull_error(reference: &str, error: &anyhow::Error) -> Problem {
+fn pull_error(reference: &str, error: &anyhow::Error) -> UserError {
     let hint = if let Some(agent) = nearest(reference, Bundle::built_in_agents())
         && !reference.contains([':', '/'])
     {
@@ -123,10 +123,10 @@ fn pull_error(reference: &str, error: &anyhow::Error) -> Problem {
         "check the name and `docker login`, or name an image that you have with --image or --base"
             .into()
     };
-    Problem::environment(format!("cannot pull the image {reference}: {error}"), hint)
+    UserError::environment(format!("cannot pull the image {reference}: {error}"), hint)
 }
 
-fn build_error(tag: &str, error: &anyhow::Error, output: &str) -> Problem {
+fn build_error(tag: &str, error: &anyhow::Error, output: &str) -> UserError {
     let needs_buildkit = error.to_string().contains("BuildKit");
     let hint = if needs_buildkit {
         "build it with `docker build --tag NAME`, and use --base NAME"
@@ -141,5 +141,5 @@ fn build_error(tag: &str, error: &anyhow::Error, output: &str) -> Problem {
     } else {
         "a step failed, as shown above".into()
     };
-    Problem::environment(format!("cannot build {tag}: {cause}"), hint)
+    UserError::environment(format!("cannot build {tag}: {cause}"), hint)
 }

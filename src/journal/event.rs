@@ -7,20 +7,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::check::{CheckRun, Obstacle, all_passed};
-pub use super::command_end::End;
-pub use super::cost::{Charge, Tokens};
-pub use super::ids::Oid;
-pub use super::origin::{Author, LeftOut, Origin};
-pub use super::run_config::{AgentImage, Brief, Lineage, ServiceImage, Start, Task};
-pub use super::side_work::{SideItem, SideKind, SideWork};
-pub use super::stop::{Ending, Outcome, Stop, Summary};
-pub use super::verdict::{
-    AgentEnd, Claim, Collection, Decision, DiffStat, Flag, Guard, Progress, Refusal, Verdict,
-};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::{Access, Phase};
 use crate::config::{Policy, Settings};
+use crate::model::{
+    AgentEnd, Charge, CheckRun, ChecklistProgress, Collection, Oid, ReviewDecision, RunEnding,
+    RunHeader, Verdict,
+};
 
 pub const FORMAT_VERSION: u32 = 2;
 
@@ -46,7 +39,7 @@ impl Record {
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// The run began. Always the first record.
-    Started(Box<Start>),
+    Started(Box<RunHeader>),
     /// The run was resumed, with these settings from now on.
     Resumed {
         settings: Box<Settings>,
@@ -76,7 +69,7 @@ pub enum Event {
     },
     /// How much of the plan, stories or features is done. Written before the first iteration, and
     /// after each that changed it.
-    Progressed(Progress),
+    Progressed(ChecklistProgress),
     /// A workflow's step began. `step` is its index.
     StepStarted {
         step: usize,
@@ -140,7 +133,7 @@ pub enum Event {
     /// The last iteration is to be judged again, since the checks or the setup have changed.
     Reopened,
     /// A person decided on the last iteration.
-    Reviewed(Decision),
+    Reviewed(ReviewDecision),
     /// The records before this one were imported from another machine. Their work is kept, and
     /// their verdicts are not.
     Imported,
@@ -154,7 +147,7 @@ pub enum Event {
         commit: Oid,
     },
     /// The run ended. Until it is resumed, only `Applied` and `Moved` can follow.
-    Ended(Ending),
+    Ended(RunEnding),
 }
 
 impl Event {
@@ -203,7 +196,9 @@ impl fmt::Display for NetworkRefusal {
                 write!(f, "the policy lets no package be installed here ({path})")
             }
             Self::Denied => f.write_str("the policy denies it"),
-            Self::ModelHost => f.write_str("a model's host is reached only through the model door"),
+            Self::ModelHost => {
+                f.write_str("a model's host is reached only through the model proxy")
+            }
             Self::PrivateAddress => f.write_str("its address is not public"),
             Self::NotReadOnly(request) => {
                 write!(f, "it is read-only, and the request was {request}")

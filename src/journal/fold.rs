@@ -2,18 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::check::{Check, CheckRun, all_passed};
-use super::command_end::End;
-use super::event::{Event, NetworkRefusal, Record};
-use super::ids::Oid;
-use super::iteration::{Iteration, Past};
-use super::state::RunState;
-use super::stop::Outcome;
-use super::tip::{SavedTip, Unconfirmed, Undo};
-use super::verdict::{Claim, Decision, Guard, Verdict};
+use super::event::NetworkRefusal;
+use super::tip::{SavedTip, Undo};
+use super::{Event, Iteration, IterationSummary, Record, RunState, Unconfirmed};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
 use crate::config::{Policy, Settings};
+use crate::model::{
+    Check, CheckRun, Claim, CommandEnd, Guard, Oid, Outcome, ReviewDecision, Verdict, all_passed,
+};
 
 /// How many final messages the next one is compared with.
 const RECENT_MESSAGES: usize = 5;
@@ -24,13 +21,13 @@ const MAX_REFUSALS: usize = 50;
 impl RunState {
     /// Updates the state with the journal's next record.
     pub fn apply(&mut self, record: &Record) {
-        self.active = Duration::from_millis(record.active_ms);
+        self.working_time = Duration::from_millis(record.active_ms);
         match &record.event {
             Event::Resumed { settings, policy } => self.apply_resume(settings, policy),
-            Event::Moved { repository } => self.start.brief.move_to(repository),
+            Event::Moved { repository } => self.header.config.move_to(repository),
             Event::Warning { text } => self.warnings.push(text.clone()),
             Event::WorkspaceFilled { site: volumes } => {
-                self.workspace_site = Some(volumes.clone());
+                self.agent_volumes = Some(volumes.clone());
                 self.is_workspace_outdated = false;
             }
             Event::Baseline { checks } => {
@@ -59,11 +56,11 @@ impl RunState {
             }
             Event::ModelReplied { request, status, charge } => {
                 self.unanswered.remove(request);
-                self.settled += *charge;
+                self.charged += *charge;
                 self.provider_reached |= status.is_some();
             }
-            Event::ModelRefused { what } if self.refused_at_model_door.len() < MAX_REFUSALS => {
-                self.refused_at_model_door.insert(what.clone());
+            Event::ModelRefused { what } if self.refused_by_model_proxy.len() < MAX_REFUSALS => {
+                self.refused_by_model_proxy.insert(what.clone());
             }
             Event::Connection { phase, to, refusal: Some(refusal), .. } => {
                 self.note_refused_host(*phase, to, refusal)
@@ -113,15 +110,15 @@ impl RunState {
     }
 
     fn apply_resume(&mut self, settings: &Settings, policy: &Policy) {
-        let before = &self.start.settings;
+        let before = &self.header.settings;
         let has_new_setup =
             settings.setup != before.setup || settings.setup_inputs != before.setup_inputs;
         if has_new_setup || settings.check != before.check {
             self.invalidate_check_results();
         }
         self.is_workspace_outdated |= has_new_setup;
-        self.start.brief.settings = settings.clone();
-        self.start.brief.policy = policy.clone();
+        self.header.config.settings = settings.clone();
+        self.header.config.policy = policy.clone();
         self.charge_unanswered_requests();
         self.ended = None;
         self.waiting = None;
@@ -129,14 +126,14 @@ impl RunState {
 
     /// Keeps the work of the imported records, and forgets their verdicts.
     fn apply_import(&mut self) {
-        self.tip = self.start.origin.commit.clone();
+        self.tip = self.header.origin.commit.clone();
         self.commits = 0;
         self.tip_verified = None;
         self.before_last = None;
         self.waiting = None;
         self.unconfirmed.clear();
         self.check_times.clear();
-        self.flags.clear();
+        self.guard_warnings.clear();
         self.protected_refusals.clear();
         self.charge_unanswered_requests();
         self.reset_streaks();
@@ -153,7 +150,7 @@ impl RunState {
     fn note_refused_host(&mut self, phase: Phase, to: &Endpoint, refusal: &NetworkRefusal) {
         let refused = || (to.clone(), refusal.clone());
         // The agent must learn nothing of hidden checks, and a host's name can carry anything.
-        let agent_may_know = phase == Phase::Agent || self.start.origin.check_files.is_none();
+        let agent_may_know = phase == Phase::Agent || self.header.origin.check_files.is_none();
         if agent_may_know
             && let Some(iteration) = &mut self.current
             && iteration.refused_hosts.len() < MAX_REFUSALS
@@ -189,7 +186,7 @@ impl RunState {
                 self.mark_tip_verified(&verdict.checks);
             }
             self.tip_side_work = self.side_work.clone();
-            self.flags.extend(verdict.flags.iter().cloned());
+            self.guard_warnings.extend(verdict.flags.iter().cloned());
         }
         if let Some(restored) = &verdict.restored {
             self.work = restored.clone();
@@ -206,15 +203,15 @@ impl RunState {
         let agent = iteration.agent.as_ref();
         let tree = match &iteration.collection {
             Some(collection) => collection.tree.clone(),
-            None => self.start.origin.tree.clone(),
+            None => self.header.origin.tree.clone(),
         };
-        self.history.push(Past {
+        self.history.push(IterationSummary {
             before: self.iteration_base.clone(),
             after: self.work.clone(),
             tree,
             agent_failed: agent.is_some_and(|agent| agent.end.is_failure()),
             agent_finished: agent.is_some_and(|agent| agent.end.is_success()),
-            likeness: verdict.likeness,
+            similarity: verdict.likeness,
         });
         let message = agent.map(|agent| agent.message.clone()).unwrap_or_default();
         self.recent_messages.push_back(message);
@@ -224,7 +221,7 @@ impl RunState {
     }
 
     /// Notes a person's decision on the last iteration, and undoes it if they discarded it.
-    fn apply_review(&mut self, decision: &Decision) {
+    fn apply_review(&mut self, decision: &ReviewDecision) {
         // A note is for the next iteration, so the run must not end as done before that.
         if decision.discard || decision.note.is_some() {
             self.withdraw_claim();
@@ -289,7 +286,7 @@ impl RunState {
         }
         if !has_passed {
             self.restore_tip(oldest.parent);
-        } else if *commit == self.tip && oldest.checks == self.start.checks_at(self.tip_step) {
+        } else if *commit == self.tip && oldest.checks == self.header.checks_at(self.tip_step) {
             self.tip_verified = Some(runs.to_vec());
         }
     }
@@ -299,7 +296,7 @@ impl RunState {
         self.unconfirmed.push(Unconfirmed {
             commit: commit.clone(),
             iteration,
-            checks: self.start.checks_at(self.step_index()),
+            checks: self.header.checks_at(self.step_index()),
             parent: self.save_tip(),
         });
         self.tip = commit.clone();
@@ -319,7 +316,7 @@ impl RunState {
             commits: self.commits,
             step: self.tip_step,
             verified: self.tip_verified.clone(),
-            guard_warnings: self.flags.clone(),
+            guard_warnings: self.guard_warnings.clone(),
             side_work: self.tip_side_work.clone(),
         }
     }
@@ -331,17 +328,17 @@ impl RunState {
         self.commits = saved.commits;
         self.tip_step = saved.step;
         self.tip_verified = saved.verified;
-        self.flags = saved.guard_warnings;
+        self.guard_warnings = saved.guard_warnings;
         self.tip_side_work = saved.side_work;
     }
 
     fn note_check_times(&mut self, runs: &[CheckRun]) {
         for run in runs.iter().filter(|run| run.obstacle.is_none()) {
             let time = self.check_times.entry(run.command.clone()).or_default();
-            if !time.is_known && run.end != End::Timeout {
+            if !time.is_known && run.end != CommandEnd::Timeout {
                 time.longest = time.longest.max(Duration::from_millis(run.duration_ms));
             }
-            time.is_known |= run.end.is_success() || run.end == End::Timeout;
+            time.is_known |= run.end.is_success() || run.end == CommandEnd::Timeout;
         }
     }
 
@@ -354,8 +351,9 @@ impl RunState {
     fn repeats_setup_failure(&self, runs: &[CheckRun]) -> bool {
         let Some([before]) = self.baseline.as_deref() else { return false };
         let [now] = runs else { return false };
-        let is_check =
-            Check::of_run(&self.start.settings).iter().any(|check| check.title() == before.command);
+        let is_check = Check::of_run(&self.header.settings)
+            .iter()
+            .any(|check| check.title() == before.command);
         !is_check && before.command == now.command && stable_words(before).eq(stable_words(now))
     }
 
@@ -376,7 +374,7 @@ impl RunState {
 
     /// Makes the estimates final for requests whose replies can no longer come.
     fn charge_unanswered_requests(&mut self) {
-        self.settled = self.spent();
+        self.charged = self.spent();
         self.unanswered.clear();
     }
 

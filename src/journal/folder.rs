@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::ids::RunId;
 use crate::config::dirs;
-use crate::problem::Problem;
+use crate::error::UserError;
+use crate::model::RunId;
 use crate::text;
 
 /// A run's folder, and the paths of the files in it.
@@ -46,7 +46,7 @@ impl RunFolder {
         let folder = Self::of(id)?;
         DirBuilder::new().recursive(true).mode(0o700).create(folder.logs()).with_context(|| {
             let message = format!("cannot create {}", folder.path.display());
-            Problem::environment(
+            UserError::environment(
                 message,
                 "free some space, or set XDG_STATE_HOME to a folder that you can write",
             )
@@ -81,12 +81,12 @@ impl RunFolder {
         });
         if found.len() > 1 {
             let ids: Vec<_> = found.iter().map(|folder| folder.id.as_str()).collect();
-            bail!(Problem::input(
+            bail!(UserError::input(
                 format!("`{name}` could be {}", text::list(&ids, 3)),
                 "give more of the id"
             ));
         }
-        found.pop().context(Problem::input(
+        found.pop().context(UserError::input(
             format!("there is no run `{name}`"),
             "`ralphbox runs --all` lists them",
         ))
@@ -111,12 +111,12 @@ impl RunFolder {
     }
 
     /// The file that lists what setup installed in the agent's volumes of this name.
-    pub fn installed(&self, volumes: &str) -> PathBuf {
+    pub fn setup_manifest(&self, volumes: &str) -> PathBuf {
         self.path.join(format!("{volumes}.installed"))
     }
 
     /// The name of the agent's newest volumes, going by the times of their setup manifests.
-    pub fn latest_site(&self) -> Option<String> {
+    pub fn latest_volumes(&self) -> Option<String> {
         let files = self.path.read_dir().ok()?.flatten().map(|file| file.path());
         let manifests =
             files.filter(|file| file.extension().is_some_and(|kind| kind == "installed"));
@@ -167,7 +167,7 @@ impl RunFolder {
             }
         }
         let id = &self.id;
-        bail!(Problem::input(
+        bail!(UserError::input(
             format!("run {id} is still running"),
             format!("wait for it, or run `ralphbox stop {id}`")
         ))

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use super::event::NetworkRefusal;
-use super::ids::Oid;
-use super::verdict::{AgentEnd, Collection, Decision, Verdict};
 use crate::config::hosts::Endpoint;
+use crate::model::{AgentEnd, Collection, Oid, ReviewDecision, Verdict};
 
 /// Everything about the current or the last iteration. The fields fill in as it goes on.
 #[derive(Clone, Debug, Default)]
@@ -20,13 +19,13 @@ pub struct Iteration {
     pub is_attended: bool,
     /// Whether it was judged before, under other checks or another setup.
     pub is_reopened: bool,
-    pub decision: Option<Decision>,
+    pub decision: Option<ReviewDecision>,
     pub refused_hosts: BTreeSet<(Endpoint, NetworkRefusal)>,
 }
 
 /// What is kept of each judged iteration.
 #[derive(Clone, Debug)]
-pub struct Past {
+pub struct IterationSummary {
     /// The snapshot that it started from.
     pub before: Oid,
     /// The snapshot that it ended with.
@@ -36,5 +35,5 @@ pub struct Past {
     pub agent_failed: bool,
     pub agent_finished: bool,
     /// The similarity of its final message to the closest recent one, in percent.
-    pub likeness: u8,
+    pub similarity: u8,
 }

@@ -35,7 +35,7 @@ impl LineReader {
     }
 
     /// `FILE:LINE` of the line that was read last.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         format!("{}:{}", self.file.get_ref().path().display(), self.number)
     }
 

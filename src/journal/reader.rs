@@ -7,27 +7,23 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use serde::Deserialize;
 
-use super::checkout::{CheckoutId, Place};
-use super::event::{Event, FORMAT_VERSION, Record};
-use super::folder::RunFolder;
-use super::lines::LineReader;
-use super::run_config::Task;
-use super::state::RunState;
-use super::stop::{Ending, Stop, Summary};
-use crate::problem::Problem;
+use super::event::FORMAT_VERSION;
+use super::{Event, LineReader, Record, RunFolder, RunState};
+use crate::error::UserError;
+use crate::model::{CheckoutId, FolderIdentity, RunEnding, RunSummary, Stop, Task};
 
 /// How much of a journal's end is searched for an ending. Enough for the last line of a finished
 /// run.
 const LAST_LINE_BYTES: u64 = 8 << 10;
 
 /// Reads a journal's records in order.
-pub struct Reader {
+pub struct JournalReader {
     pub(super) lines: LineReader,
 }
 
 /// The part of the first line that listing and finding runs needs.
 #[derive(Deserialize)]
-pub struct Heading {
+pub struct RunListing {
     pub at: String,
     pub repository: PathBuf,
     checkout: Option<CheckoutId>,
@@ -35,9 +31,9 @@ pub struct Heading {
     pub task: Task,
 }
 
-impl Heading {
+impl RunListing {
     /// Whether it is among the runs of this repository or plain folder.
-    pub fn belongs_to(&self, top: &Place) -> bool {
+    pub fn belongs_to(&self, top: &FolderIdentity) -> bool {
         let is_its_own = match self.checkout {
             Some(id) => id.is_at(top, &self.repository),
             None => self.repository == top.path,
@@ -46,7 +42,7 @@ impl Heading {
     }
 }
 
-impl Reader {
+impl JournalReader {
     pub fn open(folder: &RunFolder) -> Result<Self> {
         Ok(Self { lines: LineReader::open(&folder.journal())? })
     }
@@ -59,8 +55,8 @@ impl Reader {
             refuse_newer_format(&line)?;
         }
         serde_json::from_slice(&line).map(Some).with_context(|| {
-            Problem::environment(
-                format!("{} is damaged", self.lines.place()),
+            UserError::environment(
+                format!("{} is damaged", self.lines.location()),
                 "delete that line and all after it, or use a newer ralphbox",
             )
         })
@@ -76,7 +72,7 @@ impl Reader {
     }
 
     /// Reads only the journal's first line, or its copy if that fails.
-    pub fn heading(folder: &RunFolder) -> Result<Heading> {
+    pub fn listing(folder: &RunFolder) -> Result<RunListing> {
         let first_line = |file: PathBuf| {
             let line = LineReader::open(&file)?.next_line()?.context("the journal is empty")?;
             anyhow::Ok(serde_json::from_slice(&line)?)
@@ -85,7 +81,7 @@ impl Reader {
     }
 
     /// Reads a run's outcome and totals. If the run has ended, that takes only the last line.
-    pub fn summary(folder: &RunFolder) -> Result<Summary> {
+    pub fn summary(folder: &RunFolder) -> Result<RunSummary> {
         match Self::ending(folder)? {
             Some(ending) => Ok(ending.summary),
             None => RunState::read(folder).map(|(state, stop)| state.summary(&stop)),
@@ -93,7 +89,7 @@ impl Reader {
     }
 
     /// Reads a run's ending from the last lines of its journal, if it is there.
-    pub fn ending(folder: &RunFolder) -> Result<Option<Ending>> {
+    pub fn ending(folder: &RunFolder) -> Result<Option<RunEnding>> {
         let mut file = fs_err::File::open(folder.journal())?;
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_LINE_BYTES)))?;
         let mut tail = Vec::with_capacity(LAST_LINE_BYTES as usize);
@@ -117,8 +113,8 @@ impl RunState {
     pub fn read(folder: &RunFolder) -> Result<(Self, Stop)> {
         // Asked first: a run that ends in between then shows its ending, not a crash.
         let is_live = folder.is_live();
-        let state = Reader::open(folder)?.fold()?;
-        let stop = state.standing(is_live);
+        let state = JournalReader::open(folder)?.fold()?;
+        let stop = state.status(is_live);
         Ok((state, stop))
     }
 }
@@ -126,13 +122,13 @@ impl RunState {
 impl RunFolder {
     /// The runs that started from one of these folders, newest first.
     pub fn of_repository(tops: &[PathBuf]) -> Result<impl Iterator<Item = Self>> {
-        let tops: Vec<Place> = tops.iter().map(|top| Place::of(top)).collect();
+        let tops: Vec<FolderIdentity> = tops.iter().map(|top| FolderIdentity::of(top)).collect();
         Ok(Self::all()?.into_iter().filter(move |folder| folder.belongs_to_any(&tops)))
     }
 
     /// Whether the run started from one of these folders. False if its journal cannot be read.
-    pub fn belongs_to_any(&self, tops: &[Place]) -> bool {
-        Reader::heading(self).is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
+    pub fn belongs_to_any(&self, tops: &[FolderIdentity]) -> bool {
+        JournalReader::listing(self).is_ok_and(|run| tops.iter().any(|top| run.belongs_to(top)))
     }
 }
 
@@ -144,7 +140,7 @@ fn refuse_newer_format(first_line: &[u8]) -> Result<()> {
     if let Ok(Versioned { version }) = serde_json::from_slice(first_line)
         && version > FORMAT_VERSION
     {
-        bail!(Problem::input(
+        bail!(UserError::input(
             format!("this run has journal format {version}"),
             "open it with a newer ralphbox"
         ));

@@ -6,19 +6,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
-use super::check::{Check, CheckRun, Criteria};
-use super::cost::Charge;
-use super::event::{Event, Landing, NetworkRefusal, Record};
-use super::ids::Oid;
-use super::iteration::{Iteration, Past};
-use super::purpose::Step;
-use super::run_config::Start;
-use super::side_work::SideWork;
-use super::stop::{Outcome, Stop, Summary};
-use super::tip::{Unconfirmed, Undo};
-use super::verdict::{Collection, Flag, Progress, Verdict};
+use super::event::{Landing, NetworkRefusal};
+use super::tip::Undo;
+use super::{Event, Iteration, IterationSummary, Record, Unconfirmed};
 use crate::config::hosts::Endpoint;
-use crate::config::units::Span;
+use crate::config::units::HumanDuration;
+use crate::model::step::WorkflowStep;
+use crate::model::{
+    Charge, Check, CheckRun, ChecklistProgress, Collection, Criteria, GuardWarning, Oid, Outcome,
+    RunHeader, RunSummary, SideWork, Stop, Verdict,
+};
 
 /// The time limit of a check whose usual duration is not known yet.
 const FIRST_CHECK_TIME: Duration = Duration::from_secs(60 * 60);
@@ -27,16 +24,16 @@ const FIRST_CHECK_TIME: Duration = Duration::from_secs(60 * 60);
 #[derive(Clone, Debug)]
 pub struct RunState {
     /// The journal's first record, with the settings and policy of the latest resume.
-    pub start: Start,
+    pub header: RunHeader,
     /// The working time so far.
-    pub active: Duration,
+    pub working_time: Duration,
     /// The time spent waiting for the provider.
     pub waited: Duration,
     /// Why the run is waiting, if it is, and until when.
     pub waiting: Option<(String, SystemTime)>,
     /// The charges that are final: those of answered requests, and the estimates for requests that
     /// a resume or an import found unanswered.
-    pub settled: Charge,
+    pub charged: Charge,
     /// The estimate for each request that has no reply yet, by its number.
     pub unanswered: BTreeMap<u64, Charge>,
     /// The highest number that a request has had.
@@ -44,10 +41,10 @@ pub struct RunState {
     /// Whether the provider has ever answered.
     pub provider_reached: bool,
     /// The name of the volumes that hold the agent's latest work.
-    pub workspace_site: Option<String>,
+    pub agent_volumes: Option<String>,
     /// The results of the checks on the starting tree.
     pub baseline: Option<Vec<CheckRun>>,
-    pub progress: Option<Progress>,
+    pub progress: Option<ChecklistProgress>,
     /// The index of the workflow's step, and where in `history` it began.
     pub step: Option<(usize, usize)>,
     /// How often that step's success criteria have failed.
@@ -55,7 +52,7 @@ pub struct RunState {
     /// How often an agent was started. Unlike iterations, those that were voided count.
     pub turns: u32,
     /// The judged iterations.
-    pub history: Vec<Past>,
+    pub history: Vec<IterationSummary>,
     /// The index in `history` before which failures and stalls no longer count.
     pub streaks_from: usize,
     /// The agent's last few final messages, to detect repetition.
@@ -91,7 +88,7 @@ pub struct RunState {
     /// Iterations in a row in which setup failed just as it did on the starting tree.
     pub unchanged_setup_failures: u32,
     /// The guards' warnings about the commits up to `tip`.
-    pub flags: BTreeSet<Flag>,
+    pub guard_warnings: BTreeSet<GuardWarning>,
     /// Items that were open in the plan, and are no longer in it.
     pub vanished: Vec<String>,
     /// Checks that passed only on a retry.
@@ -102,7 +99,7 @@ pub struct RunState {
     /// Whether the latest refused connection added to `refused_hosts`.
     pub is_first_refusal: bool,
     /// The tools and requests that the model proxy refused.
-    pub refused_at_model_door: BTreeSet<String>,
+    pub refused_by_model_proxy: BTreeSet<String>,
     pub warnings: Vec<String>,
     pub landed: Option<Landing>,
     /// The commit that was last applied to the user's checkout.
@@ -128,15 +125,15 @@ impl RunState {
             bail!("the journal does not begin with a start")
         };
         Ok(Self {
-            start: (**start).clone(),
-            active: Duration::ZERO,
+            header: (**start).clone(),
+            working_time: Duration::ZERO,
             waited: Duration::ZERO,
             waiting: None,
-            settled: Charge::default(),
+            charged: Charge::default(),
             unanswered: BTreeMap::new(),
             requests: 0,
             provider_reached: false,
-            workspace_site: None,
+            agent_volumes: None,
             baseline: None,
             progress: None,
             step: None,
@@ -162,12 +159,12 @@ impl RunState {
             is_workspace_outdated: false,
             check_times: BTreeMap::new(),
             unchanged_setup_failures: 0,
-            flags: BTreeSet::new(),
+            guard_warnings: BTreeSet::new(),
             flaky: BTreeSet::new(),
             protected_refusals: BTreeMap::new(),
             refused_hosts: BTreeSet::new(),
             is_first_refusal: false,
-            refused_at_model_door: BTreeSet::new(),
+            refused_by_model_proxy: BTreeSet::new(),
             warnings: Vec::new(),
             landed: None,
             applied: None,
@@ -176,7 +173,7 @@ impl RunState {
     }
 
     /// Why the run stopped, or what it is doing. `is_live` says whether a process holds its lock.
-    pub fn standing(&self, is_live: bool) -> Stop {
+    pub fn status(&self, is_live: bool) -> Stop {
         match (&self.ended, is_live) {
             (Some(stop), _) => stop.clone(),
             (None, true) => Stop::new(Outcome::Running, self.activity()),
@@ -249,7 +246,7 @@ impl RunState {
     /// A check's time limit. Without `--check-timeout` it grows with the check's duration, so that
     /// a slow check is not taken for a hung one.
     pub fn time_for_check(&self, title: &str) -> Duration {
-        let settings = &self.start.settings;
+        let settings = &self.header.settings;
         if let Some(limit) = settings.check_timeout {
             return limit.0;
         }
@@ -264,12 +261,12 @@ impl RunState {
     }
 
     /// The workflow's current step, or `None` outside a workflow.
-    pub fn current_step(&self) -> Option<&Step> {
-        self.start.purpose.steps().get(self.step_index())
+    pub fn current_step(&self) -> Option<&WorkflowStep> {
+        self.header.purpose.steps().get(self.step_index())
     }
 
     pub fn is_at_last_step(&self) -> bool {
-        self.step_index() >= self.start.purpose.last_step()
+        self.step_index() >= self.header.purpose.last_step()
     }
 
     /// The step's success criteria that the last iteration failed, and the failed result.
@@ -290,7 +287,7 @@ impl RunState {
 
     /// The total spend. Requests that have no reply count at their estimate.
     pub fn spent(&self) -> Charge {
-        let mut total = self.settled;
+        let mut total = self.charged;
         for estimate in self.unanswered.values() {
             total += *estimate;
         }
@@ -308,10 +305,10 @@ impl RunState {
         let tip_is_safe = self.commits == 0
             || self.applied.as_ref() == Some(&self.tip)
             || self.landed.as_ref().is_some_and(|landing| landing.commit == self.tip);
-        let work_is_tip = self.work == self.start.origin.commit || self.has_work_passed();
+        let work_is_tip = self.work == self.header.origin.commit || self.has_work_passed();
         let has_more = self.current.is_some() || self.side_work.unmerged().next().is_some();
         // The original of a replay still has the work.
-        !self.start.is_replay() && (!tip_is_safe || !work_is_tip || has_more)
+        !self.header.is_replay() && (!tip_is_safe || !work_is_tip || has_more)
     }
 
     /// Describes what the run is doing, for a status line.
@@ -321,7 +318,8 @@ impl RunState {
             (Some((reason, until)), _) => {
                 format!(
                     "waiting {} more: {reason}",
-                    Span(until.duration_since(SystemTime::now()).unwrap_or_default()).rounded()
+                    HumanDuration(until.duration_since(SystemTime::now()).unwrap_or_default())
+                        .rounded()
                 )
             }
             (None, Some(Iteration { number, agent: None, .. })) => {
@@ -334,25 +332,25 @@ impl RunState {
 
     /// The landing, unless it is temporary: a queue moves a run's commits to its task's branch, and
     /// removes the run's own.
-    pub fn lasting_landing(&self) -> Option<&Landing> {
-        if self.start.queue_task.is_some() { None } else { self.landed.as_ref() }
+    pub fn permanent_landing(&self) -> Option<&Landing> {
+        if self.header.queue_task.is_some() { None } else { self.landed.as_ref() }
     }
 
     /// The run's totals, with the outcome of `stop`.
-    pub fn summary(&self, stop: &Stop) -> Summary {
+    pub fn summary(&self, stop: &Stop) -> RunSummary {
         let spent = self.spent();
         let has_passed = stop.outcome == Outcome::Complete
-            && self.start.is_checked()
-            && (self.tip_verified.is_some() || !self.start.is_replay());
-        Summary {
-            run: Some(self.start.run.clone()),
+            && self.header.is_checked()
+            && (self.tip_verified.is_some() || !self.header.is_replay());
+        RunSummary {
+            run: Some(self.header.run.clone()),
             outcome: stop.outcome,
             reason: stop.reason.clone(),
             iterations: self.iterations(),
-            branch: self.lasting_landing().map(|landing| landing.branch.clone()),
-            commit: self.lasting_landing().map(|landing| landing.commit.clone()),
+            branch: self.permanent_landing().map(|landing| landing.branch.clone()),
+            commit: self.permanent_landing().map(|landing| landing.commit.clone()),
             checked: has_passed || self.landed.as_ref().is_some_and(|landing| landing.checked),
-            cost_usd: self.start.metered.then_some((spent.cost_usd * 1e6).round() / 1e6),
+            cost_usd: self.header.metered.then_some((spent.cost_usd * 1e6).round() / 1e6),
             tokens: spent.tokens,
         }
     }

@@ -10,7 +10,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::folder::RunFolder;
+use super::RunFolder;
 
 /// How long a sync is put off, so that the work between two turns goes first and its records are
 /// synced together.

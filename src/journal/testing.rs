@@ -2,15 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::check::CheckRun;
-use super::command_end::End;
-use super::event::{Event, Record};
-use super::ids::Oid;
-use super::side_work::{SideItem, SideKind, SideWork};
-use super::state::RunState;
-use super::stop::{Ending, Stop};
-use super::verdict::{AgentEnd, Claim, Collection, DiffStat, Guard, Refusal, Verdict};
+use super::{Event, Record, RunState};
 use crate::config::{Policy, Settings};
+use crate::model::{
+    AgentEnd, CheckRun, Claim, Collection, CommandEnd, DiffStat, Guard, GuardRefusal, Oid,
+    RunEnding, SideItem, SideKind, SideWork, Stop, Verdict,
+};
 
 /// The run's one check, unless its settings name others.
 pub const CHECK: &str = "make test";
@@ -23,7 +20,7 @@ pub fn id(digit: char) -> Oid {
 /// A run of `CHECK` with this exit code.
 pub fn check(code: i32) -> CheckRun {
     let excerpt = if code == 0 { "" } else { "FAILED test_leap.py::test_1900" };
-    CheckRun { excerpt: excerpt.into(), ..CheckRun::new(CHECK, End::Exit(code)) }
+    CheckRun { excerpt: excerpt.into(), ..CheckRun::new(CHECK, CommandEnd::Exit(code)) }
 }
 
 /// A run's state, with methods that apply events to it.
@@ -77,15 +74,15 @@ impl TestRun {
 
     pub fn end(&mut self, stop: Stop) -> &mut Self {
         let summary = self.state.summary(&stop);
-        self.record(Event::Ended(Ending { stop, summary }))
+        self.record(Event::Ended(RunEnding { stop, summary }))
     }
 
     /// Resumes the run with these settings changed.
     pub fn resume(&mut self, changes: Value) -> &mut Self {
-        let mut settings = serde_json::to_value(&self.state.start.settings).unwrap();
+        let mut settings = serde_json::to_value(&self.state.header.settings).unwrap();
         settings.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         let settings = serde_json::from_value(settings).unwrap();
-        self.record(Event::Resumed { settings, policy: self.state.start.policy.clone().into() })
+        self.record(Event::Resumed { settings, policy: self.state.header.policy.clone().into() })
     }
 }
 
@@ -98,8 +95,12 @@ pub struct Turn {
 
 impl Turn {
     pub fn failing(work: Oid) -> Self {
-        let agent =
-            AgentEnd { end: End::Exit(0), duration_ms: 0, message: "".into(), errors: "".into() };
+        let agent = AgentEnd {
+            end: CommandEnd::Exit(0),
+            duration_ms: 0,
+            message: "".into(),
+            errors: "".into(),
+        };
         let collection = Collection {
             snapshot: work.clone(),
             tree: work,
@@ -135,7 +136,7 @@ impl Turn {
         let mut turn = Self::failing(work);
         turn.verdict.checks.clear();
         turn.verdict.refusals =
-            vec![Refusal { guard, path: path.into(), reason: "a reason".into() }];
+            vec![GuardRefusal { guard, path: path.into(), reason: "a reason".into() }];
         turn
     }
 
@@ -156,7 +157,7 @@ impl Turn {
 
     /// Makes the agent exit with an error.
     pub fn crashed(mut self) -> Self {
-        self.agent.end = End::Exit(1);
+        self.agent.end = CommandEnd::Exit(1);
         self.agent.errors = "out of luck\n".into();
         self
     }

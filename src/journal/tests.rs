@@ -2,13 +2,12 @@
 
 use serde_json::json;
 
-use super::check::{CheckRun, Obstacle};
-use super::command_end::End;
-use super::cost::{Charge, Tokens};
-use super::event::{Event, Landing};
-use super::stop::{Outcome, Stop};
+use super::Event;
+use super::event::Landing;
 use super::testing::{CHECK, TestRun, Turn, check, id};
-use super::verdict::{Collection, Decision};
+use crate::model::{
+    Charge, CheckRun, Collection, CommandEnd, Obstacle, Outcome, ReviewDecision, Stop, Tokens,
+};
 
 fn confirmed(digit: char, code: i32) -> Event {
     Event::Confirmed { iteration: 0, commit: id(digit), checks: vec![check(code)] }
@@ -18,7 +17,7 @@ fn landed(digit: char) -> Event {
     Event::Landed(Landing { branch: "result".into(), commit: id(digit), checked: true })
 }
 
-const DISCARDED: Event = Event::Reviewed(Decision { discard: true, note: None });
+const DISCARDED: Event = Event::Reviewed(ReviewDecision { discard: true, note: None });
 
 #[test]
 fn a_warm_pass_may_land_only_once_it_is_confirmed() {
@@ -81,7 +80,7 @@ fn a_request_costs_its_estimate_until_it_is_answered() {
     run.record(Event::ModelRequested { request: 2, estimate: usd(2.0) });
     run.record(Event::ModelReplied { request: 1, status: Some(200), charge: usd(0.5) });
     assert_eq!(run.state.spent(), usd(2.5));
-    assert_eq!(run.resume(json!({})).state.settled, usd(2.5));
+    assert_eq!(run.resume(json!({})).state.charged, usd(2.5));
 }
 
 #[test]
@@ -112,7 +111,7 @@ fn left_out_work_is_new_by_its_content_and_not_by_its_name() {
 fn a_move_takes_along_the_paths_inside_the_checkout_and_no_others() {
     let mut run = TestRun::with(json!({"include": ["/project/.env"], "events": "/project-log"}));
     run.end(Stop::new(Outcome::Limit, "")).record(Event::Moved { repository: "/new".into() });
-    let start = &run.state.start;
+    let start = &run.state.header;
     assert_eq!(start.task.file, Some("/new/PROMPT.md".into()));
     assert_eq!(start.settings.include, [std::path::Path::new("/new/.env")]);
     assert_eq!(start.settings.events, Some("/project-log".into()));
@@ -129,9 +128,9 @@ fn a_checks_time_grows_with_its_first_run_unless_that_hung_or_a_limit_is_set() {
         assert_eq!(run.state.time_for_check(CHECK).as_secs(), 120);
         grown
     };
-    assert_eq!(minutes_after(End::Exit(0), 1, None), 15);
-    assert_eq!(minutes_after(End::Exit(1), 40, None), 120);
-    assert_eq!(minutes_after(End::Exit(1), 0, None), 60);
-    assert_eq!(minutes_after(End::Timeout, 60, None), 15);
-    assert_eq!(minutes_after(End::Exit(2), 0, Some(Obstacle::Syntax)), 60);
+    assert_eq!(minutes_after(CommandEnd::Exit(0), 1, None), 15);
+    assert_eq!(minutes_after(CommandEnd::Exit(1), 40, None), 120);
+    assert_eq!(minutes_after(CommandEnd::Exit(1), 0, None), 60);
+    assert_eq!(minutes_after(CommandEnd::Timeout, 60, None), 15);
+    assert_eq!(minutes_after(CommandEnd::Exit(2), 0, Some(Obstacle::Syntax)), 60);
 }

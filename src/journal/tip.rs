@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::check::{Check, CheckRun};
-use super::ids::Oid;
-use super::side_work::SideWork;
-use super::verdict::Flag;
+use crate::model::{Check, CheckRun, GuardWarning, Oid, SideWork};
 
 /// A copy of the fields of a run's state that describe its last passing commit.
 #[derive(Clone, Debug)]
@@ -14,7 +11,7 @@ pub(super) struct SavedTip {
     pub commits: u32,
     pub step: usize,
     pub verified: Option<Vec<CheckRun>>,
-    pub guard_warnings: BTreeSet<Flag>,
+    pub guard_warnings: BTreeSet<GuardWarning>,
     pub side_work: SideWork,
 }
 

@@ -5,15 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
-use super::clock::{Clock, Pause};
-use super::event::{Event, Record};
-use super::folder::RunFolder;
-use super::lines::{LineWriter, to_line};
-use super::reader::Reader;
-use super::run_config::Start;
-use super::state::RunState;
+use super::clock::Pause;
+use super::lines::to_line;
 use super::sync::Syncer;
-use crate::problem::Problem;
+use super::{Clock, Event, JournalReader, LineWriter, Record, RunFolder, RunState};
+use crate::error::UserError;
+use crate::model::RunHeader;
 
 const MAX_WARNINGS: usize = 20;
 
@@ -38,7 +35,7 @@ impl Journal {
     /// Writes a new journal. `imported` holds the records that the run takes over from another.
     pub fn create(
         folder: &RunFolder,
-        start: Start,
+        start: RunHeader,
         imported: &[Record],
         mut observer: Observer,
     ) -> Result<Self> {
@@ -57,14 +54,14 @@ impl Journal {
     }
 
     /// A journal that is not kept, for work that is not a run.
-    pub fn unstored(start: Start, observer: Observer) -> Result<Self> {
+    pub fn unstored(start: RunHeader, observer: Observer) -> Result<Self> {
         let state = RunState::new(&new_record(Event::Started(Box::new(start)), Duration::ZERO))?;
         Ok(Self::new(Inner { file: LineWriter::temporary()?, state, observer }, None))
     }
 
     fn new(inner: Inner, syncer: Option<Syncer>) -> Self {
         Self {
-            clock: Clock::starting_at(inner.state.active),
+            clock: Clock::starting_at(inner.state.working_time),
             inner: Arc::new(Mutex::new(inner)),
             syncer,
         }
@@ -77,7 +74,7 @@ impl Journal {
 
     /// Reads an existing journal, and continues it after its last complete line.
     pub fn reopen(folder: &RunFolder, observer: Observer) -> Result<Self> {
-        let mut reader = Reader::open(folder)?;
+        let mut reader = JournalReader::open(folder)?;
         let state = reader.fold()?;
         let file = fs_err::OpenOptions::new().write(true).open(folder.journal())?;
         let file = reader.lines.continue_in(file.into_file())?;
@@ -94,7 +91,7 @@ impl Journal {
         let Inner { file, state, observer } = &mut *inner;
         let record = new_record(event, self.clock.now());
         file.append(&record).with_context(|| {
-            Problem::environment("cannot write the journal", "free some disk space")
+            UserError::environment("cannot write the journal", "free some disk space")
         })?;
         state.apply(&record);
         observer(&record, state);
@@ -114,7 +111,7 @@ impl Journal {
     /// Returns once the run store and the journal would survive a power cut.
     pub fn sync(&self) -> Result<()> {
         let Some(syncer) = &self.syncer else { return Ok(()) };
-        syncer.now().context(Problem::environment(
+        syncer.now().context(UserError::environment(
             "cannot write the run's files to the disk",
             "free some disk space",
         ))
@@ -140,7 +137,7 @@ impl Journal {
 
     /// Whether a further wait of this length stays within `--max-wait`.
     pub fn may_wait(&self, duration: Duration) -> bool {
-        self.read(|state| state.waited + duration <= state.start.settings.max_wait.0)
+        self.read(|state| state.waited + duration <= state.header.settings.max_wait.0)
     }
 
     /// Waits for the provider, with the run's clock paused. It goes by the wall clock, as the
@@ -156,7 +153,7 @@ impl Journal {
     }
 
     /// Awaits `work` with the run's clock paused. Waiting for a person is not working time.
-    pub async fn off_the_clock<T>(&self, work: impl Future<Output = T>) -> T {
+    pub async fn with_clock_paused<T>(&self, work: impl Future<Output = T>) -> T {
         let pause = self.clock.pause();
         let result = work.await;
         pause.end();

@@ -3,13 +3,11 @@
 use anyhow::{Context, Result, bail};
 
 use super::assess::Assessment;
-use super::audit::TaskEvent;
-use super::context::Queue;
 use super::decide::{Action, BranchState, Facts};
 use super::http::{ApiRejection, exactly_once, with_retries};
 use super::marker::Marker;
-use super::task::{Status, Task};
-use super::templates;
+use super::task::Task;
+use super::{Queue, Status, TaskEvent, templates};
 use crate::text;
 
 enum MergeResult {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::context::Queue;
 use super::decide::{self, Action, BranchState, Facts, RoundRecord};
 use super::marker::Marker;
-use super::task::{Status, Task, slug};
+use super::task::{Task, slug};
 use super::trailers::TaskTrailers;
+use super::{Queue, Status};
 
 /// GitHub works out whether a pull request can be merged only once it is asked.
 const MERGEABILITY_ATTEMPTS: u32 = 4;
@@ -147,9 +147,9 @@ impl Queue {
                 Some(Marker { commit: Some(commit), .. }),
             ) => {
                 self.repository.merge_base(&base, commit)?.as_ref() == Some(commit)
-                    || self.repository.history_says(&base, &trailer)?
+                    || self.repository.history_mentions(&base, &trailer)?
             }
-            (Status::ToDo, None) => self.repository.history_says(&base, &trailer)?,
+            (Status::ToDo, None) => self.repository.history_mentions(&base, &trailer)?,
             _ => false,
         })
     }

@@ -3,38 +3,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::audit::Trail;
 use super::destination::Destination;
-use super::event::{Listener, News};
-use super::options::Options;
-use super::settings::SourceName;
 use super::task::{Source, Task};
-use super::templates;
-use crate::run::{Halt, Plan};
-use crate::text::secrets::Known;
-use crate::workspace::Repository;
+use super::{AuditLog, QueueEvent, QueueListener, QueueOptions, SourceName, templates};
+use crate::git::Repository;
+use crate::run::Cancel;
+use crate::spec::RunSpec;
+use crate::text::secrets::Redactor;
 
 /// An open queue: one task source, and one repository that gets the work.
 pub struct Queue {
-    pub(super) options: Options,
+    pub(super) options: QueueOptions,
     pub(super) repository: Repository,
     pub(super) source: Box<dyn Source>,
     pub(super) destination: Destination,
-    pub(super) audit: Arc<Trail>,
+    pub(super) audit: Arc<AuditLog>,
     /// Redacts the tracker's and the forge's tokens.
-    pub(super) secrets: Known,
+    pub(super) secrets: Redactor,
     pub(super) poll_interval: Duration,
-    pub(super) cancel: Halt,
-    pub(super) listener: Listener,
+    pub(super) cancel: Cancel,
+    pub(super) listener: QueueListener,
 }
 
 impl Queue {
     pub(super) fn warn(&self, text: impl AsRef<str>) {
-        (self.listener)(News::Warning(self.secrets.redact_text(text.as_ref())));
+        (self.listener)(QueueEvent::Warning(self.secrets.redact_text(text.as_ref())));
     }
 
     pub(super) fn note(&self, text: String) {
-        (self.listener)(News::Note(text));
+        (self.listener)(QueueEvent::Note(text));
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -62,7 +59,7 @@ impl Queue {
 
     /// Whether commits need `[skip ci]`, since CI would otherwise run untrusted work with the
     /// repository's secrets.
-    pub(super) fn skips_ci(&self, plan: &Plan) -> bool {
+    pub(super) fn skips_ci(&self, plan: &RunSpec) -> bool {
         plan.policy.untrusted_task
             && self.destination.github.as_ref().is_some_and(|github| github.fork.is_none())
     }

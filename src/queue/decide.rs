@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Status;
 use super::forge::PullRequest;
 use super::marker::Marker;
-use super::task::{Comment, Status, Task};
+use super::task::{Comment, Task};
 
 /// A tracker may date a task's last change a little after the comment that was that change.
 const SAME_MOMENT: Duration = Duration::from_secs(5);
@@ -157,8 +158,8 @@ fn after_delivery(facts: &Facts, may_merge: bool) -> Action {
 mod tests {
     use std::time::SystemTime;
 
-    use super::Status::*;
     use super::*;
+    use crate::queue::Status::*;
     use crate::queue::marker::ReviewCursor;
 
     const BEGIN: Action = Action::Begin { merges_only: false };

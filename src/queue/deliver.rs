@@ -3,17 +3,14 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::audit::{TaskEvent, TaskHistory};
-use super::context::Queue;
 use super::destination::GitHubRemote;
 use super::forge::PullRequest;
 use super::http::{ApiRejection, Outage, exactly_once, none_if};
 use super::marker::Marker;
 use super::round::{Interruption, Round, RoundResult};
-use super::task::{Proposal, Status, Task};
-use super::templates;
-use crate::journal::Oid;
-use crate::journal::event::{Outcome, Stop};
+use super::task::{Proposal, Task};
+use super::{Queue, Status, TaskEvent, TaskHistory, templates};
+use crate::model::{Oid, Outcome, Stop};
 
 impl Round<'_> {
     /// Pushes `commit` and puts the task in review, or asks for input if it changes nothing.

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::forge::{Forge, PUBLIC_API, git_server};
 use super::http::{Outage, Transport};
 use super::settings::{Variables, repository_name};
-use crate::journal::Oid;
-use crate::problem::Problem;
-use crate::workspace::{Remote, Repository};
+use crate::error::UserError;
+use crate::git::{Remote, Repository};
+use crate::model::Oid;
 
 /// The base branch and the tasks' branches.
 pub struct Destination {
@@ -46,7 +46,7 @@ impl GitHubRemote {
         let origin = remote("origin")?;
         let push = remote(push_remote.unwrap_or("origin"))?;
         let name = repository_name(&variables.get("GITHUB_REPO").unwrap_or(origin.url.clone()));
-        let name = name.context(Problem::input(
+        let name = name.context(UserError::input(
             "cannot tell which GitHub repository this is",
             "set GITHUB_REPO to OWNER/NAME",
         ))?;
@@ -76,7 +76,10 @@ impl Destination {
             !prefix.starts_with('-')
                 && prefix.chars().all(|c| c.is_ascii_alphanumeric() || "-_/".contains(c))
                 && repository.is_branch_name(&format!("{prefix}/task"))?,
-            Problem::input(format!("BRANCH_PREFIX is `{prefix}`"), "use letters, digits, - and _")
+            UserError::input(
+                format!("BRANCH_PREFIX is `{prefix}`"),
+                "use letters, digits, - and _"
+            )
         );
         let names = match (base, &github) {
             (Some(base), _) => vec![base.trim_start_matches("origin/").to_owned()],
@@ -105,7 +108,7 @@ impl Destination {
         }
         let place = if github.is_some() { "origin" } else { "this repository" };
         let message = format!("{place} has no branch `{}`", names[0]);
-        Err(Problem::input(message, "name the base branch with --from").into())
+        Err(UserError::input(message, "name the base branch with --from").into())
     }
 
     /// Fetches the base branch, and returns its tip.

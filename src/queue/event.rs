@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::audit::Entry;
+use super::AuditEntry;
 use crate::journal::{Record, RunState};
 
 /// Something for the caller to show.
-pub enum News<'a> {
+pub enum QueueEvent<'a> {
     Note(String),
     Warning(String),
     /// An entry was added to the audit log.
-    Trail(&'a Entry),
+    Audit(&'a AuditEntry),
     /// A task's run added a record to its journal.
     Run {
         task: &'a str,
@@ -20,4 +20,4 @@ pub enum News<'a> {
 }
 
 /// Receives the queue's events, from any of its threads.
-pub type Listener = Arc<dyn Fn(News) + Send + Sync>;
+pub type QueueListener = Arc<dyn Fn(QueueEvent) + Send + Sync>;

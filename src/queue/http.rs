@@ -17,10 +17,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::event::{Listener, News};
-use crate::config::units::Span;
+use super::{QueueEvent, QueueListener};
+use crate::config::units::HumanDuration;
+use crate::error::UserError;
 use crate::gateway::{Addresses, Upstream};
-use crate::problem::Problem;
 use crate::text;
 
 const MAX_ATTEMPTS: usize = 7;
@@ -131,7 +131,7 @@ async fn sleep_until(stop: &CancellationToken, deadline: Instant) -> Result<()> 
 pub struct Transport {
     pub upstream: Arc<Upstream>,
     pub stop: CancellationToken,
-    pub listener: Listener,
+    pub listener: QueueListener,
 }
 
 /// What differs from one API to another.
@@ -252,8 +252,9 @@ impl ApiClient {
             let wait = requested.unwrap_or(if is_limited { backoff } else { gap }).min(MAX_WAIT);
             *next_request_at = Instant::now() + wait;
             if wait > Duration::from_secs(5) {
-                let note = format!("{title}'s rate limit: waiting {}", Span(wait).rounded());
-                (self.transport.listener)(News::Note(note));
+                let note =
+                    format!("{title}'s rate limit: waiting {}", HumanDuration(wait).rounded());
+                (self.transport.listener)(QueueEvent::Note(note));
             }
             if !is_limited {
                 return self.parse_reply(reply, &json, url, &what);
@@ -279,8 +280,10 @@ impl ApiClient {
                 {
                     return Ok(ApiReply { body, headers });
                 }
-                let message =
-                    format!("{title}'s reply to {what} is empty or unfit {}", error_message(json));
+                let message = format!(
+                    "{title}'s reply to {what} is empty or invalid {}",
+                    error_message(json)
+                );
                 bail!(Outage(message.trim_end().into()))
             }
             408 | 500.. => bail!(Outage(format!("{title} answered {what} with {status}"))),
@@ -295,7 +298,7 @@ impl ApiClient {
                 if status != 401 {
                     return Err(rejection);
                 }
-                Err(rejection.context(Problem::environment(
+                Err(rejection.context(UserError::environment(
                     format!("{token_variable} is not accepted"),
                     "set it to a token that is valid, and has access",
                 )))

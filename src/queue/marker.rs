@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use super::task::{Comment, Status};
-use crate::journal::Oid;
+use super::Status;
+use super::task::Comment;
+use crate::model::Oid;
 
 /// A task's state as of one comment. It is a stored format: add keys, and never change the meaning
 /// of one.

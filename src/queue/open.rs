@@ -6,24 +6,26 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use super::audit::{Entry, Trail};
-use super::context::Queue;
 use super::destination::{Destination, GitHubRemote};
-use super::event::{Listener, News};
-use super::forge::{ExposedWorkflow, MergeMethod, exposed_workflow};
+use super::forge::{ExposedWorkflow, exposed_workflow};
 use super::http::Transport;
-use super::options::Options;
-use super::settings::{SourceName, TOKENS, Variables};
+use super::settings::{TOKENS, Variables};
 use super::sources::{ClickUp, Folder, Issues};
 use super::task::Source;
+use super::{
+    AuditEntry, AuditLog, MergeMethod, Queue, QueueEvent, QueueListener, QueueOptions, SourceName,
+};
 use crate::config::units::Size;
+use crate::error::UserError;
 use crate::gateway::{Roots, Upstream};
-use crate::journal::Oid;
-use crate::problem::Problem;
-use crate::run::{Halt, Launcher, Plan, Sources};
-use crate::sandbox::docker::Progress;
-use crate::text::{self, secrets::Known};
-use crate::workspace::Repository;
+use crate::git::Repository;
+use crate::model::Oid;
+use crate::ops::Launcher;
+use crate::run::Cancel;
+use crate::sandbox::docker::ImageProgress;
+use crate::spec::{RunSpec, SettingsFiles};
+use crate::text;
+use crate::text::secrets::Redactor;
 
 /// The services that a queue works with, and the state folder that belongs to them.
 struct Connections {
@@ -34,16 +36,20 @@ struct Connections {
 
 impl Queue {
     /// Connects to the source and the destination, and opens the audit log.
-    pub async fn open(options: Options, cancel: Halt, listener: Listener) -> Result<Self> {
-        let Options { here, source: name, .. } = &options;
+    pub async fn open(
+        options: QueueOptions,
+        cancel: Cancel,
+        listener: QueueListener,
+    ) -> Result<Self> {
+        let QueueOptions { here, source: name, .. } = &options;
         let repository = Repository::containing(here)?;
-        crate::workspace::git_version()?;
+        crate::git::git_version()?;
         let settings =
-            Sources::find(Some(&repository.top), here)?.stack(&options.arguments)?.settings;
+            SettingsFiles::find(Some(&repository.top), here)?.merge(&options.arguments)?.settings;
         options.validate(settings.no_check)?;
         let variables = Variables::load(here, &repository)?;
         let poll_interval = variables.poll_interval()?;
-        let mut secrets = Known::default();
+        let mut secrets = Redactor::default();
         for token in TOKENS.iter().filter_map(|name| variables.get(name)) {
             secrets.add(&token.into());
         }
@@ -58,11 +64,11 @@ impl Queue {
         let base = settings.from.as_deref().map(str::to_owned).or(variables.get("BASE_BRANCH"));
         let destination = Destination::new(&repository, github, base, prefix)?;
         let audit_listener = listener.clone();
-        let on_entry = Box::new(move |entry: &Entry| audit_listener(News::Trail(entry)));
+        let on_entry = Box::new(move |entry: &AuditEntry| audit_listener(QueueEvent::Audit(entry)));
         let audit = Arc::new(if options.dry_run {
-            Trail::read_only(state_folder, on_entry)?
+            AuditLog::read_only(state_folder, on_entry)?
         } else {
-            Trail::open(state_folder, &source.name(), &repository.top, on_entry)?
+            AuditLog::open(state_folder, &source.name(), &repository.top, on_entry)?
         });
         Ok(Self {
             options,
@@ -79,12 +85,12 @@ impl Queue {
 
     /// Resolves, validates and reports the settings that a task would get now. A dry run fetches
     /// nothing, and reads the checkout.
-    pub fn sample_plan(&self) -> Result<Plan> {
+    pub fn sample_plan(&self) -> Result<RunSpec> {
         let from = if self.options.dry_run { None } else { Some(self.destination.base_tip()?) };
         let plan = self.options.plan(json!({"prompt": "A task.", "from": from}))?;
         ensure!(
             self.options.auto_merge != Some(MergeMethod::Rebase) || !self.skips_ci(&plan),
-            Problem::input(
+            UserError::input(
                 "--auto-merge rebase would carry `[skip ci]` onto the base branch",
                 "use squash or merge, or push to a fork with --push-remote"
             )
@@ -98,7 +104,7 @@ impl Queue {
         Ok(plan)
     }
 
-    fn describe_settings(&self, plan: &Plan) {
+    fn describe_settings(&self, plan: &RunSpec) {
         let settings = plan.settings();
         let checks: Vec<String> = settings.check.iter().map(|check| format!("`{check}`")).collect();
         self.note(format!(
@@ -121,7 +127,7 @@ impl Queue {
         let prefix = format!("{}/", self.destination.prefix);
         let exposed = exposed_workflow(&self.repository, base, &prefix, github.fork.is_some())?;
         let Some(ExposedWorkflow { path, event }) = exposed else { return Ok(()) };
-        bail!(Problem::input(
+        bail!(UserError::input(
             format!(
                 "on `{event}`, {path} would check out an agent's code with this repository's secrets"
             ),
@@ -133,9 +139,12 @@ impl Queue {
     }
 
     /// Gets the images, and returns how many tasks can run at once.
-    pub async fn prepare(&self, progress: impl Fn(Progress) + Sync + 'static) -> Result<usize> {
+    pub async fn prepare(
+        &self,
+        progress: impl Fn(ImageProgress) + Sync + 'static,
+    ) -> Result<usize> {
         let plan = self.sample_plan()?;
-        let launcher = Launcher::under(self.cancel.clone(), progress, self.secrets.clone());
+        let launcher = Launcher::with_cancel(self.cancel.clone(), progress, self.secrets.clone());
         let settings = plan.settings();
         let asked = self.options.jobs.get();
         let each = settings.memory.0.saturating_mul(1 + settings.services.len() as u64);
@@ -154,7 +163,7 @@ impl Queue {
 }
 
 async fn connect(
-    options: &Options,
+    options: &QueueOptions,
     repository: &Repository,
     variables: &Variables,
     transport: Transport,
@@ -163,7 +172,8 @@ async fn connect(
     let connect_github =
         async || GitHubRemote::connect(repository, variables, push_remote, transport.clone()).await;
     let with_github = |source: Box<dyn Source>, github: GitHubRemote| {
-        let state_folder = Trail::folder_for(&source.name(), github.forge.url(&[], &[]).as_str())?;
+        let state_folder =
+            AuditLog::folder_for(&source.name(), github.forge.url(&[], &[]).as_str())?;
         Ok(Connections { source, github: Some(github), state_folder })
     };
     match &options.source {
@@ -182,7 +192,7 @@ async fn connect(
         SourceName::Folder(path) => {
             let path = Folder::locate(path, &repository.top)?;
             let state_folder =
-                Trail::folder_for(&path.to_string_lossy(), &repository.top.to_string_lossy())?;
+                AuditLog::folder_for(&path.to_string_lossy(), &repository.top.to_string_lossy())?;
             let source =
                 Folder::open(path, state_folder.join("notes"), transport.listener.clone())?;
             Ok(Connections { source: Box::new(source), github: None, state_folder })

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::forge::MergeMethod;
-use super::settings::SourceName;
+use super::{MergeMethod, SourceName};
 use crate::config::layers::Layer;
 use crate::config::units::Positive;
-use crate::problem::Problem;
+use crate::error::UserError;
 
 /// The options of `queue run`. Most are the flag of the same name.
-pub struct Options {
+pub struct QueueOptions {
     /// The working directory.
     pub here: PathBuf,
     /// `run`'s settings, from variables and flags.
@@ -29,20 +28,20 @@ pub struct Options {
     pub max_daily_cost: Positive,
 }
 
-impl Options {
+impl QueueOptions {
     /// Refuses options that conflict, or that cannot work.
     pub(super) fn validate(&self, no_check: bool) -> Result<()> {
         let is_folder = matches!(self.source, SourceName::Folder(_));
         ensure!(
             !is_folder || self.auto_merge.is_none() && self.push_remote.is_none(),
-            Problem::input(
+            UserError::input(
                 "a folder of tasks lands branches only",
                 "drop --auto-merge and --push-remote"
             )
         );
         ensure!(
             self.auto_merge.is_none() || !no_check,
-            Problem::input(
+            UserError::input(
                 "--auto-merge merges only checked commits",
                 "drop it, or give a --check"
             )
@@ -50,8 +49,8 @@ impl Options {
         // GitHub's limit is 50, with the longest status. A comma would make two labels of it.
         ensure!(
             (1..=35).contains(&self.label.trim().chars().count()) && !self.label.contains(','),
-            Problem::input(
-                "--label is not fit for a label",
+            UserError::input(
+                "--label is not a valid label",
                 "give up to 35 characters, and no comma"
             )
         );

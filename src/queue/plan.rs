@@ -3,12 +3,12 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::options::Options;
+use super::QueueOptions;
 use crate::config::Policy;
-use crate::config::layers::{Layer, Stack};
+use crate::config::layers::{Layer, SettingsStack};
 use crate::config::until::Until;
-use crate::journal::Oid;
-use crate::run::{Draft, Plan};
+use crate::model::Oid;
+use crate::spec::{RunBuilder, RunSpec};
 
 const POLICY: &str = "untrusted";
 
@@ -17,8 +17,8 @@ pub fn layer(values: Value) -> Layer {
     Layer { origin: "the queue".into(), values, note: None }
 }
 
-impl Options {
-    pub(super) fn plan(&self, task: Value) -> Result<Plan> {
+impl QueueOptions {
+    pub(super) fn plan(&self, task: Value) -> Result<RunSpec> {
         self.plan_above(None, task)
     }
 
@@ -26,14 +26,16 @@ impl Options {
     ///
     /// A settings file is written for `run` and its one prompt. So of a policy and of stop
     /// conditions, only what the queue's own command says is taken as it is.
-    pub(super) fn plan_above(&self, trusted: Option<Oid>, task: Value) -> Result<Plan> {
+    pub(super) fn plan_above(&self, trusted: Option<Oid>, task: Value) -> Result<RunSpec> {
         let is_given = |key| self.arguments.iter().any(|layer| layer.values.contains_key(key));
         let own = json!({
             "branch": null, "apply": false, "commit-every": null, "no-git": false,
             "until": self.until()?,
         });
-        let mut draft =
-            Draft::new(&self.here, &[&self.arguments[..], &[layer(own), layer(task)]].concat())?;
+        let mut draft = RunBuilder::new(
+            &self.here,
+            &[&self.arguments[..], &[layer(own), layer(task)]].concat(),
+        )?;
         draft.setup_from = trusted;
         let mut plan = draft.for_task(false)?;
         if !is_given("policy") {
@@ -47,7 +49,7 @@ impl Options {
 
     /// Files that are done already say nothing of a new task, so the agent always has its say.
     fn until(&self) -> Result<Vec<Until>> {
-        let given = Stack::of(&self.arguments)?.settings;
+        let given = SettingsStack::of(&self.arguments)?.settings;
         let needs_promise = given.until.is_empty() || given.files_suffice();
         Ok(given.until.into_iter().chain(needs_promise.then_some(Until::Promise)).collect())
     }

@@ -4,11 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::audit::TaskHistory;
-use super::context::Queue;
 use super::forge::PullRequest;
-use super::task::{Status, Task};
-use crate::journal::Oid;
+use super::task::Task;
+use super::{Queue, Status, TaskHistory};
+use crate::model::Oid;
 
 /// The statuses that a poll lists.
 pub const WATCHED: [Status; 6] = [

@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::assess::Assessment;
-use super::context::Queue;
 use super::decide::Action;
 use super::poll::{PolledTask, WATCHED};
-use super::task::{Status, Task};
+use super::task::Task;
+use super::{Queue, Status};
 
 /// What `--dry-run` shows of a task.
 #[derive(Serialize)]

@@ -5,15 +5,13 @@ use std::cell::RefCell;
 use anyhow::Result;
 use serde_json::json;
 
-use super::audit::{TaskEvent, TaskHistory};
-use super::context::Queue;
 use super::decide::{Action, BranchState, Facts};
 use super::marker::{Marker, ReviewCursor};
-use super::task::{Comment, Status, Task};
+use super::task::{Comment, Task};
 use super::trailers::TaskTrailers;
+use super::{Queue, Status, TaskEvent, TaskHistory};
 use crate::config::{Policy, Settings};
-use crate::journal::Oid;
-use crate::journal::event::Stop;
+use crate::model::{Oid, Stop};
 
 /// An open round on one task.
 pub struct Round<'a> {

@@ -5,21 +5,23 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::audit::{RunHistory, RunPurpose, RunReport, TaskEvent};
-use super::event::News;
+use super::audit::{RunHistory, RunPurpose, RunReport};
 use super::plan::layer;
 use super::round::{Interruption, Round, RoundError, RoundResult};
 use super::task::Task;
-use super::templates;
+use super::{QueueEvent, TaskEvent, templates};
 use crate::atomic_file;
 use crate::config::Keys;
 use crate::config::layers::as_map;
-use crate::config::units::Span;
-use crate::journal::event::{Landing, Outcome, Stop};
-use crate::journal::{Event, Observer, Oid, RunFolder, RunId, RunState};
-use crate::run::{self, Finished, Halt, Launcher, Plan};
+use crate::config::units::HumanDuration;
+use crate::git::Store;
+use crate::journal::event::Landing;
+use crate::journal::{Event, Observer, RunFolder, RunState};
+use crate::model::{Oid, Outcome, RunId, Stop};
+use crate::ops::{Finished, Launcher};
+use crate::run::Cancel;
+use crate::spec::{self, RunSpec};
 use crate::text::secrets::digest;
-use crate::workspace::Store;
 
 /// The smallest amount that counts as money. A cost limit cannot be zero, and sums are not exact.
 pub const MIN_USD: f64 = 1e-9;
@@ -79,8 +81,8 @@ impl Round<'_> {
         let limits = self.limits(&plan, request.purpose, earlier.as_ref())?;
         let cost_limit = limits["max-cost"].as_f64().unwrap_or(MIN_USD);
 
-        let cancel = Halt::default();
-        let launcher = Launcher::under(cancel.clone(), |_| (), queue.secrets.clone());
+        let cancel = Cancel::default();
+        let launcher = Launcher::with_cancel(cancel.clone(), |_| (), queue.secrets.clone());
         let observer = self.observer(request.purpose, from.clone(), cancel.clone());
         let launch = Box::pin(async {
             if let Some(ResumableRun { run, .. }) = earlier {
@@ -136,7 +138,7 @@ impl Round<'_> {
     fn resumable(
         &self,
         request: &RunRequest,
-        plan_from: impl Fn(&Oid) -> Result<Plan>,
+        plan_from: impl Fn(&Oid) -> Result<RunSpec>,
     ) -> Result<Option<ResumableRun>> {
         let Some(run) = self.history().runs.pop() else { return Ok(None) };
         let Ok((state, stop)) = RunState::read(&RunFolder::of(run.run.clone())?) else {
@@ -148,16 +150,16 @@ impl Round<'_> {
         } else {
             run.from == request.from && stop.outcome != Outcome::Complete
         };
-        let is_here = state.start.repository == self.queue.repository.top
+        let is_here = state.header.repository == self.queue.repository.top
             && self.queue.repository.has_commit(&run.from)?;
         if !fits || !is_here || run.purpose != request.purpose || run.commit.is_some() {
             return Ok(None);
         }
         let plan = plan_from(&run.from)?;
-        let then = as_map(&state.start.settings)?;
+        let then = as_map(&state.header.settings)?;
         let now = as_map(plan.settings())?;
         let is_alike = now.iter().all(|(key, value)| CHANGEABLE.has(key) || then[key] == *value)
-            && json!(state.start.policy) == json!(plan.policy);
+            && json!(state.header.policy) == json!(plan.policy);
         Ok(is_alike.then_some(ResumableRun { run, state }))
     }
 
@@ -165,7 +167,7 @@ impl Round<'_> {
     /// time begin anew with each run, and when a later round resumes one.
     fn limits(
         &self,
-        plan: &Plan,
+        plan: &RunSpec,
         purpose: RunPurpose,
         earlier: Option<&ResumableRun>,
     ) -> RoundResult<Value> {
@@ -190,12 +192,13 @@ impl Round<'_> {
         }));
         if let Some(ResumableRun { run, state }) = earlier {
             if run.round == self.marker.round {
-                limits["max-iterations"] = json!(state.start.settings.max_iterations);
-                limits["max-runtime"] = json!(state.start.settings.max_runtime);
+                limits["max-iterations"] = json!(state.header.settings.max_iterations);
+                limits["max-runtime"] = json!(state.header.settings.max_runtime);
             } else {
                 limits["max-iterations"] =
                     json!(settings.max_iterations.saturating_add(state.iterations()));
-                limits["max-runtime"] = json!(Span(settings.max_runtime.0 + state.active));
+                limits["max-runtime"] =
+                    json!(HumanDuration(settings.max_runtime.0 + state.working_time));
             }
         }
         Ok(limits.into())
@@ -222,20 +225,20 @@ impl Round<'_> {
 
     /// Makes the callback that copies a run's start and spending to the audit log, and cancels the
     /// run once the day's budget is used.
-    fn observer(&self, purpose: RunPurpose, from: Oid, cancel: Halt) -> Observer {
+    fn observer(&self, purpose: RunPurpose, from: Oid, cancel: Cancel) -> Observer {
         let audit = self.queue.audit.clone();
         let listener = self.queue.listener.clone();
         let task = self.task.id.clone();
         let daily = self.queue.options.max_daily_cost.0;
         Box::new(move |record, state| {
-            let run = || state.start.run.clone();
-            let spent = || TaskEvent::Spent { run: run(), charge: state.settled };
+            let run = || state.header.run.clone();
+            let spent = || TaskEvent::Spent { run: run(), charge: state.charged };
             let recorded = match record.event {
                 Event::Started(_) | Event::Resumed { .. } => audit.record(
                     &task,
                     TaskEvent::RunStarted { run: run(), purpose, from: from.clone() },
                 ),
-                Event::AgentEnded(_) | Event::Tick if state.start.metered => {
+                Event::AgentEnded(_) | Event::Tick if state.header.metered => {
                     audit.record(&task, spent())
                 }
                 _ => Ok(()),
@@ -251,7 +254,7 @@ impl Round<'_> {
             if let Err(error) = recorded {
                 cancel.trigger(Stop::new(Outcome::Error, format!("{error:#}")));
             }
-            listener(News::Run { task: &task, record, state });
+            listener(QueueEvent::Run { task: &task, record, state });
         })
     }
 
@@ -302,7 +305,7 @@ impl Round<'_> {
             return Ok(false);
         }
         self.accept_edits(&self.current_task().await?).await?;
-        Ok(!run::was_last_given(&folder, &self.write_prompt("").await?, &self.settings)?)
+        Ok(!spec::was_last_given(&folder, &self.write_prompt("").await?, &self.settings)?)
     }
 
     /// Deletes the branch that a run landed on, which only keeps its work safe until the task's

@@ -12,14 +12,12 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::assess::Assessment;
-use super::context::Queue;
 use super::http::{ApiRejection, Outage};
 use super::marker::Marker;
 use super::poll::PolledTask;
 use super::run_task::MIN_USD;
-use super::task::Status;
-use super::templates;
-use crate::problem::Problem;
+use super::{Queue, Status, templates};
+use crate::error::UserError;
 use crate::sandbox::docker::Docker;
 use crate::text;
 
@@ -37,7 +35,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(2048);
 
 /// Why the queue stopped running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum QueueExit {
     /// Nothing is waiting.
     Drained,
     /// Tasks are waiting for tomorrow's budget.
@@ -90,7 +88,7 @@ struct Scheduler {
 
 impl Queue {
     /// Works on up to `slots` tasks at a time, until it is cancelled or `--once` finds no more.
-    pub async fn run(self, slots: usize) -> Result<Ending> {
+    pub async fn run(self, slots: usize) -> Result<QueueExit> {
         let mut scheduler = Scheduler {
             queue: Arc::new(self),
             slots,
@@ -113,7 +111,7 @@ impl Queue {
             }
         }
         if scheduler.queue.is_stopping() {
-            return Ok(Ending::Stopped);
+            return Ok(QueueExit::Stopped);
         }
         let ending = ending?;
         match scheduler.first_error {
@@ -177,7 +175,7 @@ impl Queue {
         let Some(Assessment { facts, .. }) = self.assess(id).await? else {
             return self.record_gone(id);
         };
-        let hint = Problem::hint_for(error).map(|hint| format!("\n{hint}")).unwrap_or_default();
+        let hint = UserError::hint_for(error).map(|hint| format!("\n{hint}")).unwrap_or_default();
         let text = format!(
             "ralphbox failed on this task:{}To try again, {}.",
             templates::quote(&text::clip(&format!("{error:#}{hint}"), 2000)),
@@ -198,7 +196,7 @@ fn is_fatal(error: &anyhow::Error) -> bool {
 }
 
 impl Scheduler {
-    async fn drive(&mut self) -> Result<Ending> {
+    async fn drive(&mut self) -> Result<QueueExit> {
         let queue = self.queue.clone();
         loop {
             self.has_changes = false;
@@ -213,13 +211,13 @@ impl Scheduler {
                 if queue.options.once && self.jobs.is_empty() {
                     match (self.has_changes, self.is_out_of_budget) {
                         (true, _) => break,
-                        (false, true) => return Ok(Ending::OutOfBudget),
-                        (false, false) => return Ok(Ending::Drained),
+                        (false, true) => return Ok(QueueExit::OutOfBudget),
+                        (false, false) => return Ok(QueueExit::Drained),
                     }
                 }
                 tokio::select! {
                     biased;
-                    () = queue.cancel.token.cancelled() => return Ok(Ending::Stopped),
+                    () = queue.cancel.token.cancelled() => return Ok(QueueExit::Stopped),
                     Some(joined) = self.jobs.join_next() => self.finish(joined?)?,
                     () = tokio::time::sleep_until(next_poll) => break,
                 }
@@ -343,9 +341,9 @@ impl Scheduler {
             Ok(JobOutcome::Blocked(error)) => {
                 self.failures_in_a_row += 1;
                 if self.failures_in_a_row == MAX_FAILURES_IN_A_ROW {
-                    return Err(error).context(Problem::environment(
+                    return Err(error).context(UserError::environment(
                         format!("{MAX_FAILURES_IN_A_ROW} tasks in a row failed, so the others are left as they are"),
-                        "mend that, and start the queue again",
+                        "fix that, and start the queue again",
                     ));
                 }
                 self.record_failure(&id, error);
@@ -364,9 +362,9 @@ impl Scheduler {
         }
         if self.queue.options.once {
             self.failed.insert(id.to_owned());
-            let hint = Problem::hint_for(&error).unwrap_or("see `ralphbox queue status`".into());
+            let hint = UserError::hint_for(&error).unwrap_or("see `ralphbox queue status`".into());
             self.first_error
-                .get_or_insert(error.context(Problem::environment(format!("{id} failed"), hint)));
+                .get_or_insert(error.context(UserError::environment(format!("{id} failed"), hint)));
         }
     }
 }

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 use secrecy::SecretString;
 use url::Url;
 
-use crate::config::foreign::CLAWDUP_FILES;
 use crate::config::layers::Layer;
-use crate::config::trust::{RepositorySettings, confine};
-use crate::problem::Problem;
+use crate::config::other_tools::CLAWDUP_FILES;
+use crate::config::trust::{RepositorySettings, ensure_in_repository};
+use crate::error::UserError;
+use crate::git::Repository;
 use crate::text;
-use crate::workspace::Repository;
 
 /// The variables that hold tokens.
 pub const TOKENS: [&str; 2] = ["CLICKUP_API_TOKEN", "GITHUB_TOKEN"];
@@ -54,7 +54,7 @@ impl Variables {
     pub fn load(here: &Path, repository: &Repository) -> Result<Self> {
         let Some(file) = ClawdupFile::find(here, repository)? else { return Ok(Self::default()) };
         if let Some(settings) = file.needing_trust() {
-            settings.admit()?;
+            settings.into_trusted_layer()?;
         }
         Ok(Self(file.values))
     }
@@ -67,11 +67,11 @@ impl Variables {
     /// Reads a required token. `what` describes it in the hint.
     pub fn token(&self, name: &str, what: &str) -> Result<SecretString> {
         let token = self.get(name).with_context(|| {
-            Problem::input(format!("{name} is not set"), format!("set it to {what}"))
+            UserError::input(format!("{name} is not set"), format!("set it to {what}"))
         })?;
         ensure!(
             token.bytes().all(|byte| byte.is_ascii_graphic()),
-            Problem::input(format!("{name} has a character that no token has"), "copy it again")
+            UserError::input(format!("{name} has a character that no token has"), "copy it again")
         );
         Ok(token.into())
     }
@@ -82,7 +82,7 @@ impl Variables {
         let is_valid =
             |url: &Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
         url.filter(is_valid).with_context(|| {
-            Problem::input(
+            UserError::input(
                 format!("{name} is not a server's URL"),
                 format!("write it like {default}"),
             )
@@ -92,7 +92,7 @@ impl Variables {
     pub fn poll_interval(&self) -> Result<Duration> {
         let text = self.get("POLL_INTERVAL_MS").unwrap_or("30000".into());
         let milliseconds = text.parse::<u32>().ok().filter(|number| *number >= 50);
-        milliseconds.map(|number| Duration::from_millis(number.into())).context(Problem::input(
+        milliseconds.map(|number| Duration::from_millis(number.into())).context(UserError::input(
             format!("POLL_INTERVAL_MS is `{text}`"),
             "give a number of milliseconds, 50 or more",
         ))
@@ -125,21 +125,21 @@ impl ClawdupFile {
             is_committed |= repository.is_tracked(&spelt)?;
         }
         if is_committed {
-            confine(&path, &repository.top)?;
+            ensure_in_repository(&path, &repository.top)?;
         }
         let name = path.display();
         let values = parse(&text::read_file(&path, 1 << 20)?);
         for key in values.keys().map(String::as_str) {
             ensure!(
                 !SERVERS.contains(&key),
-                Problem::input(
+                UserError::input(
                     format!("{name} sets {key}, which decides where a token is sent"),
                     "remove it there, and set it in the environment",
                 )
             );
             ensure!(
                 !is_committed || !TOKENS.contains(&key),
-                Problem::input(
+                UserError::input(
                     format!("{name} is committed with {key} in it, where the agent could read it"),
                     "replace the token, and keep the new one out of the repository",
                 )

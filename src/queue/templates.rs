@@ -2,11 +2,10 @@
 
 use std::fmt::Write;
 
-use super::audit::TaskHistory;
-use super::task::{Comment, Status, Task};
-use crate::journal::Oid;
-use crate::journal::event::Charge;
-use crate::text::{self, defuse_for_forge, secrets};
+use super::task::{Comment, Task};
+use super::{Status, TaskHistory};
+use crate::model::{Charge, Oid};
+use crate::text::{self, sanitize_for_forge, secrets};
 
 /// The file in which the agent proposes follow-up tasks. The name is clawdup's.
 pub const PROPOSALS_FILE: &str = ".clawdup.todo.json";
@@ -44,7 +43,7 @@ fn sanitize(text: &str) -> String {
     if secrets::find(text.as_bytes()).next().is_some() {
         return "(withheld, since it holds what looks like a secret)".into();
     }
-    let text = defuse_for_forge(text).replace("![", "! [").replace("/pull/", "/pull/ ");
+    let text = sanitize_for_forge(text).replace("![", "! [").replace("/pull/", "/pull/ ");
     text.replace("<img", "< img")
 }
 

@@ -2,7 +2,7 @@
 //! what has been done.
 
 use super::task::Task;
-use crate::journal::Oid;
+use crate::model::Oid;
 
 /// What the queue adds to the message of each commit of a round.
 pub struct TaskTrailers {

@@ -4,18 +4,17 @@
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::audit::{RunPurpose, TaskEvent};
-use super::context::Queue;
+use super::audit::RunPurpose;
 use super::decide::{Action, Facts};
 use super::marker::Marker;
 use super::round::{Interruption, Round, RoundError, RoundResult};
 use super::run_task::RunRequest;
-use super::task::{Proposal, Status};
+use super::task::Proposal;
 use super::templates::{self, PROPOSALS_FILE};
+use super::{Queue, Status, TaskEvent};
 use crate::config::until::Until;
-use crate::journal::event::{Outcome, Stop};
-use crate::journal::purpose::Check;
-use crate::journal::{Oid, RunFolder, RunState};
+use crate::journal::{RunFolder, RunState};
+use crate::model::{Check, Oid, Outcome, Stop};
 use crate::text;
 
 /// The most merges before delivery. A base that moves faster than the checks run must not hold the
@@ -163,7 +162,7 @@ impl Round<'_> {
         // Another policy may have let through what today's would refuse.
         let is_usable = state.commits > 0
             && state.may_land()
-            && json!(state.start.policy) == json!(self.policy)
+            && json!(state.header.policy) == json!(self.policy)
             && self.queue.repository.has_commit(&run.from)?;
         if !is_usable {
             return Ok(None);

@@ -7,26 +7,31 @@ use anyhow::Result;
 use secrecy::ExposeSecret;
 
 use crate::agent::{Agent, Toolset};
-use crate::gateway::model::{ModelDoor, Provider, Switchboard};
-use crate::journal::event::Brief;
-use crate::run::spec::credentials::{account_for, direct_variable, host_variable};
-use crate::sandbox::Fleet;
+use crate::gateway::model_proxy::{ModelProxy, ModelShared, Provider};
+use crate::model::RunConfig;
+use crate::sandbox::SandboxFactory;
+use crate::spec::credentials::{account_for, direct_variable, host_variable};
 
 /// An agent that is ready to work.
 pub struct ReadyAgent {
     pub agent: Agent,
     pub tools: Toolset,
     /// Starts containers of its image.
-    pub factory: Fleet,
+    pub factory: SandboxFactory,
     /// `None` if it signs in by itself, or calls no model.
-    pub model_proxy: Option<Arc<ModelDoor>>,
+    pub model_proxy: Option<Arc<ModelProxy>>,
     pub env: Vec<(String, String)>,
     /// When its provider will take requests again.
     pub available_at: SystemTime,
 }
 
 impl ReadyAgent {
-    pub fn new(agent: Agent, factory: Fleet, config: &Brief, shared: &Switchboard) -> Result<Self> {
+    pub fn new(
+        agent: Agent,
+        factory: SandboxFactory,
+        config: &RunConfig,
+        shared: &ModelShared,
+    ) -> Result<Self> {
         let settings = &config.settings;
         let tools = agent.toolset(&config.policy)?;
         let account = account_for(&agent, settings)?;
@@ -45,7 +50,7 @@ impl ReadyAgent {
         env.extend(agent.manifest.env.clone());
         let has_fallback = config.agents.len() > 1;
         let model_proxy = account.map(|account| {
-            Arc::new(ModelDoor::new(account, tools.filter.clone(), has_fallback, shared.clone()))
+            Arc::new(ModelProxy::new(account, tools.filter.clone(), has_fallback, shared.clone()))
         });
         Ok(Self { agent, tools, factory, model_proxy, env, available_at: SystemTime::UNIX_EPOCH })
     }

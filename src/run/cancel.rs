@@ -7,28 +7,28 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::decide;
-use crate::journal::event::{Outcome, Stop};
+use super::stop;
 use crate::journal::{Event, Journal, RunFolder};
+use crate::model::{Outcome, Stop};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const POLLS_PER_TICK: u64 = 300;
 
 /// A cancellation token that also keeps why it was cancelled.
 #[derive(Clone, Default)]
-pub struct Halt {
+pub struct Cancel {
     pub token: CancellationToken,
     reason: Arc<OnceLock<Stop>>,
 }
 
-impl Halt {
+impl Cancel {
     /// Cancels on `ralphbox stop` and at the time limit, until the handle is dropped. Also keeps
     /// the journal's record of working time current.
     pub fn watch(&self, journal: &Journal, folder: &RunFolder) -> AbortOnDropHandle<()> {
         let cancel = self.clone();
         let journal = journal.clone();
         let stop_request = folder.stop_request();
-        let settings = journal.read(|state| state.start.settings.clone());
+        let settings = journal.read(|state| state.header.settings.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             for poll in 1_u64.. {
                 tokio::time::sleep(POLL_INTERVAL).await;
@@ -39,7 +39,7 @@ impl Halt {
                     ));
                 }
                 if journal.clock.now() >= settings.max_runtime.0 {
-                    cancel.trigger(decide::out_of_time(&settings));
+                    cancel.trigger(stop::out_of_time(&settings));
                 }
                 if poll % POLLS_PER_TICK == 0 {
                     // The loop's own next record reports a full disk.
@@ -62,7 +62,10 @@ impl Halt {
 
     /// Runs `work`, or drops it and returns `None` on cancellation. For work that holds nothing
     /// worth saving.
-    pub async fn unless<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    pub async fn run_until_cancelled<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
         self.token.run_until_cancelled(work).await.transpose()
     }
 }

@@ -1,9 +1,9 @@
 //! Decides how an iteration's work is checked. Pure functions of the run's state.
 
-use super::decide;
-use crate::journal::event::{Claim, Verdict};
-use crate::journal::purpose::Purpose;
-use crate::journal::{Oid, RunState};
+use super::stop;
+use crate::journal::RunState;
+use crate::model::step::RunKind;
+use crate::model::{Claim, Oid, Verdict};
 
 /// Where the checks run first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ enum CleanReason {
 
 /// Whether the checks run at all. Refused work is not checked, and a workflow's step is checked only
 /// once the agent says that it is done.
-pub fn should_check(unchecked: &Verdict, kind: &Purpose) -> bool {
+pub fn should_check(unchecked: &Verdict, kind: &RunKind) -> bool {
     unchecked.refusals.is_empty() && (unchecked.claim == Claim::Done || kind.steps().is_empty())
 }
 
@@ -38,7 +38,7 @@ pub fn should_check(unchecked: &Verdict, kind: &Purpose) -> bool {
 pub fn check_plan(state: &RunState, unchecked: &Verdict, commit: &Oid) -> CheckPlan {
     let mut expected = unchecked.clone();
     // With `--until checks` any pass ends the run, but most iterations are expected to fail.
-    if !state.start.settings.checks_suffice() {
+    if !state.header.settings.checks_suffice() {
         expected.passed = Some(commit.clone());
     }
     if needs_clean_check(state, &expected) { CheckPlan::Clean } else { CheckPlan::CachedFirst }
@@ -50,18 +50,18 @@ pub fn needs_clean_check(state: &RunState, verdict: &Verdict) -> bool {
 }
 
 fn clean_reason(state: &RunState, verdict: &Verdict) -> Option<CleanReason> {
-    let settings = &state.start.settings;
+    let settings = &state.header.settings;
     let after = state.after(verdict);
     let has_passed = verdict.passed.is_some();
-    if state.start.is_replay() {
+    if state.header.is_replay() {
         Some(CleanReason::Replay)
     } else if has_passed && settings.lands_after(after.commits) {
         Some(CleanReason::Checkpoint)
     } else if verdict.claim == Claim::Done && (has_passed || !settings.checks_suffice()) {
         Some(CleanReason::Done)
-    } else if decide::has_stalled(&after) {
+    } else if stop::has_stalled(&after) {
         Some(CleanReason::Stalled)
-    } else if decide::stop(&after).is_some() {
+    } else if stop::stop(&after).is_some() {
         Some(CleanReason::Stops)
     } else {
         None
@@ -74,8 +74,8 @@ mod tests {
 
     use super::*;
     use crate::journal::Event;
-    use crate::journal::event::{Guard, Lineage};
     use crate::journal::testing::{TestRun, Turn, id};
+    use crate::model::{Guard, Lineage};
 
     /// The state in which the turn's work is collected and has no verdict yet.
     fn collected(settings: Value, turn: &Turn) -> RunState {
@@ -114,7 +114,7 @@ mod tests {
     fn a_replay_is_always_checked_clean() {
         let turn = Turn::failing(id('1'));
         let mut state = collected(json!({}), &turn);
-        state.start.brief.lineage = Some(Lineage::Replays(state.start.run.clone()));
+        state.header.config.lineage = Some(Lineage::Replays(state.header.run.clone()));
         assert_eq!(clean_reason(&state, &turn.verdict), Some(CleanReason::Replay));
     }
 
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn refused_work_is_not_checked() {
         let refused = Turn::refused(id('1'), Guard::Protected, "Makefile").done();
-        assert!(!should_check(&refused.verdict, &Purpose::Task));
-        assert!(should_check(&Turn::failing(id('1')).verdict, &Purpose::Task));
+        assert!(!should_check(&refused.verdict, &RunKind::Task));
+        assert!(should_check(&Turn::failing(id('1')).verdict, &RunKind::Task));
     }
 }

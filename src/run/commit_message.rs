@@ -1,10 +1,9 @@
 //! The commit message of a passing iteration.
 
-use crate::journal::event::Start;
-use crate::journal::purpose::Check;
-use crate::run::modes::checklist::Item;
-use crate::text::{self, defuse_for_forge, defuse_line, secrets};
-use crate::workspace::FileStat;
+use crate::git::FileStat;
+use crate::model::{Check, RunHeader};
+use crate::modes::checklist::Item;
+use crate::text::{self, sanitize_for_forge, sanitize_line, secrets};
 
 /// The names of the trailers.
 pub mod trailer {
@@ -27,7 +26,7 @@ const MAX_LISTED_FILES: usize = 40;
 
 /// What a commit message is made from.
 pub struct CommitMessage<'a> {
-    pub header: &'a Start,
+    pub header: &'a RunHeader,
     pub iteration: u32,
     pub step: usize,
     /// The index of the agent that did the work.
@@ -40,7 +39,7 @@ pub struct CommitMessage<'a> {
 
 impl CommitMessage<'_> {
     pub fn render(&self) -> String {
-        format!("{}\n{}\n", defuse_for_forge(&self.body()), self.trailers().join("\n"))
+        format!("{}\n{}\n", sanitize_for_forge(&self.body()), self.trailers().join("\n"))
     }
 
     /// The subject, the ticked items, the files, and the agent's words. Those are quoted, so that
@@ -65,7 +64,7 @@ impl CommitMessage<'_> {
             .map(|line| format!("> {}", text::clip(line, 500)).trim_end().to_owned() + "\n")
             .collect();
 
-        let names: Vec<String> = self.ticked.iter().map(|item| defuse_line(&item.name)).collect();
+        let names: Vec<String> = self.ticked.iter().map(|item| sanitize_line(&item.name)).collect();
         let subject = subject
             .or_else(|| subject_from_items(&names))
             .unwrap_or_else(|| subject_from_files(self.files));
@@ -100,17 +99,17 @@ impl CommitMessage<'_> {
         let mut trailers = vec![
             format!("{}: {}", trailer::RUN, header.run),
             format!("{}: {}", trailer::ITERATION, self.iteration),
-            format!("{}: {} ({})", trailer::IMAGE, defuse_line(&image.image), image.image_id),
+            format!("{}: {} ({})", trailer::IMAGE, sanitize_line(&image.image), image.image_id),
         ];
         if let Some(step) = header.purpose.steps().get(self.step) {
-            trailers.push(format!("{}: {}", trailer::STEP, defuse_line(&step.name)));
+            trailers.push(format!("{}: {}", trailer::STEP, sanitize_line(&step.name)));
         }
         let checks = header.checks_at(self.step);
         trailers.extend(checks.iter().map(|check| match check {
-            Check::Shell(command) if defuse_line(command) == *command => {
+            Check::Shell(command) if sanitize_line(command) == *command => {
                 format!("{}: {command}", trailer::CHECK)
             }
-            other => format!("{}: {}", trailer::ALSO_CHECKED, defuse_line(&other.title())),
+            other => format!("{}: {}", trailer::ALSO_CHECKED, sanitize_line(&other.title())),
         }));
         if header.origin.check_files.is_some() {
             trailers.push(format!("{}: {HIDDEN_FILES}", trailer::ALSO_CHECKED));
@@ -125,7 +124,7 @@ impl CommitMessage<'_> {
 fn list_files(files: &[FileStat]) -> String {
     let listed = files.iter().take(MAX_LISTED_FILES);
     let mut listing: String =
-        listed.map(|file| format!("  {}\n", defuse_line(&file.to_string()))).collect();
+        listed.map(|file| format!("  {}\n", sanitize_line(&file.to_string()))).collect();
     if files.len() > MAX_LISTED_FILES {
         listing += &format!("  and {} more\n", files.len() - MAX_LISTED_FILES);
     }
@@ -180,7 +179,7 @@ fn subject_from_files(files: &[FileStat]) -> String {
     };
     let names: Vec<String> = files
         .iter()
-        .map(|file| defuse_line(file.renamed_from.as_ref().unwrap_or(&file.path)))
+        .map(|file| sanitize_line(file.renamed_from.as_ref().unwrap_or(&file.path)))
         .collect();
     let subjects = (1..=3).rev().map(|most| format!("{verb} {}", text::list(&names, most)));
     let fitting = subjects.into_iter().find(|subject| subject.chars().count() <= MAX_SUBJECT_CHARS);

@@ -2,7 +2,7 @@
 
 use crate::config::Settings;
 use crate::config::until::Until;
-use crate::journal::event::Claim;
+use crate::model::Claim;
 use crate::text::{self, prose_lines};
 
 const DEFAULT_PROMISE: &str = "COMPLETE";

@@ -5,19 +5,21 @@ use anyhow::{Context, Result};
 use super::check_plan::{CheckPlan, check_plan, needs_clean_check, should_check};
 use super::commit_message::CommitMessage;
 use super::completion::{self, FileSignals};
-use super::decide;
-use super::session::{MarkerCache, Session};
+use super::session::MarkerCache;
+use super::{Session, stop};
+use crate::checks::{CacheMode, CheckRound};
 use crate::config::paths::PathSet;
 use crate::config::toolchain::dependency_patterns;
-use crate::gate::{Review, Rigour, Round};
-use crate::journal::event::{Claim, Collection, Flag, Guard, NetworkRefusal, Verdict, all_passed};
-use crate::journal::purpose::Purpose;
-use crate::journal::{Event, Iteration, Oid, RunState};
-use crate::run::modes::checklist::ChecklistStatus;
-use crate::run::modes::workflow;
-use crate::run::spec::task::marker_file;
+use crate::git::{CleanedCommit, FileStat};
+use crate::guards::GuardReport;
+use crate::journal::event::NetworkRefusal;
+use crate::journal::{Event, Iteration, RunState};
+use crate::model::step::RunKind;
+use crate::model::{Claim, Collection, Guard, GuardWarning, Oid, Verdict, all_passed};
+use crate::modes::checklist::ChecklistStatus;
+use crate::modes::workflow;
+use crate::spec::task::marker_file;
 use crate::text;
-use crate::workspace::{Cleaned, FileStat};
 
 const LEFT_OUT: &str = "The run has not ended, since some of your work would be missing from its result. If none of it is needed, just finish again.";
 
@@ -53,16 +55,16 @@ impl Session {
         let mut report = self.run_guards(&tip, &work, &cleaned)?;
         let has_marker = self.has_new_marker(&tip, &work.snapshot, &report.files)?;
         let checklist = self.checklist_status(&tip, &work.snapshot)?;
-        report.flags.extend(checklist.warnings.iter().cloned());
+        report.warnings.extend(checklist.warnings.iter().cloned());
         let mut verdict = Verdict {
             stat: FileStat::total(&report.files),
             claim: self.read_claim(message, &iteration, step, has_marker, &checklist),
-            likeness: self
-                .journal
-                .read(|state| text::likeness(message.unwrap_or_default(), &state.recent_messages)),
+            likeness: self.journal.read(|state| {
+                text::similarity(message.unwrap_or_default(), &state.recent_messages)
+            }),
             restored: self.restore_refused_files(&work, &report).await?,
             refusals: report.refusals,
-            flags: report.flags,
+            flags: report.warnings,
             checks: Vec::new(),
             clean: false,
             passed: None,
@@ -98,11 +100,16 @@ impl Session {
     }
 
     /// Runs the guards, and adds what was refused or noticed while the work was collected.
-    fn run_guards(&mut self, tip: &Oid, work: &Collection, cleaned: &Cleaned) -> Result<Review> {
-        let mut report = self.guards.review(tip, &cleaned.commit, &self.workspace.mirror)?;
-        self.guards.guard_filters(tip, &work.snapshot, cleaned, &mut report)?;
+    fn run_guards(
+        &mut self,
+        tip: &Oid,
+        work: &Collection,
+        cleaned: &CleanedCommit,
+    ) -> Result<GuardReport> {
+        let mut report = self.guards.inspect(tip, &cleaned.commit, &self.workspace.sync)?;
+        self.guards.inspect_filters(tip, &work.snapshot, cleaned, &mut report)?;
         report.refusals.extend(work.refusals.iter().cloned());
-        report.flags.extend(work.unseen.iter().map(|path| Flag {
+        report.warnings.extend(work.unseen.iter().map(|path| GuardWarning {
             guard: Guard::Path,
             path: path.clone(),
             text: "the agent added it to git, but it is ignored and does not land".into(),
@@ -122,10 +129,12 @@ impl Session {
     }
 
     /// The work as git's filters would have it stored.
-    fn apply_clean_filters(&mut self, tip: &Oid, work: &Oid) -> Result<Cleaned> {
-        let Some(filters) = &mut self.filters else { return Cleaned::unchanged(&self.store, work) };
+    fn apply_clean_filters(&mut self, tip: &Oid, work: &Oid) -> Result<CleanedCommit> {
+        let Some(filters) = &mut self.filters else {
+            return CleanedCommit::unchanged(&self.store, work);
+        };
         let cleaned = filters.clean(tip, work)?;
-        self.workspace.mirror.cleaned = Some((work.clone(), cleaned.commit.clone()));
+        self.workspace.sync.cleaned = Some((work.clone(), cleaned.commit.clone()));
         Ok(cleaned)
     }
 
@@ -157,9 +166,9 @@ impl Session {
             return done_if(message.is_some());
         }
         match &self.header.purpose {
-            Purpose::Task => claim,
-            Purpose::Planning => done_if(message.is_some() && checklist.is_readable),
-            Purpose::Workflow(workflow) => match (message, workflow.steps.get(step)) {
+            RunKind::Task => claim,
+            RunKind::Planning => done_if(message.is_some() && checklist.is_readable),
+            RunKind::Workflow(workflow) => match (message, workflow.steps.get(step)) {
                 (Some(message), Some(step)) => workflow::claim(message, step),
                 _ => Claim::Unfinished,
             },
@@ -175,13 +184,13 @@ impl Session {
         work: &Collection,
         iteration: u32,
     ) -> Result<Checked> {
-        let checks = self.journal.read(|state| state.start.checks_at(state.step_index()));
+        let checks = self.journal.read(|state| state.header.checks_at(state.step_index()));
         let plan = self.journal.read(|state| check_plan(state, &unchecked, commit));
         if plan == CheckPlan::CachedFirst {
             let log = iteration.to_string();
             let (round, prefetched) = tokio::join!(
-                self.checks.check(commit, &checks, Rigour::Warm, &log),
-                self.workspace.anticipate(commit)
+                self.checks.check(commit, &checks, CacheMode::Warm, &log),
+                self.workspace.prefetch_head(commit)
             );
             prefetched?;
             let Some(round) = round? else { return Ok(Checked::Cancelled) };
@@ -191,7 +200,7 @@ impl Session {
             }
         }
         let log = format!("{iteration}-clean");
-        let Some(round) = self.checks.check(commit, &checks, Rigour::Clean, &log).await? else {
+        let Some(round) = self.checks.check(commit, &checks, CacheMode::Clean, &log).await? else {
             return Ok(Checked::Cancelled);
         };
         Ok(Checked::Verdict(self.with_check_results(unchecked, round, commit, work)?.into()))
@@ -200,14 +209,14 @@ impl Session {
     fn with_check_results(
         &self,
         mut verdict: Verdict,
-        round: Round,
+        round: CheckRound,
         commit: &Oid,
         work: &Collection,
     ) -> Result<Verdict> {
         if all_passed(&round.runs) {
             verdict.passed = Some(commit.clone());
         } else if let Some(dependency) = self.unobtainable_dependency(&work.snapshot)? {
-            verdict.claim = Claim::Blocked(decide::needs_dependency(&dependency));
+            verdict.claim = Claim::Blocked(stop::needs_dependency(&dependency));
         }
         Ok(Verdict { checks: round.runs, clean: round.is_clean, ..verdict })
     }
@@ -239,17 +248,17 @@ impl Session {
     async fn restore_refused_files(
         &mut self,
         work: &Collection,
-        report: &Review,
+        report: &GuardReport,
     ) -> Result<Option<Oid>> {
-        if report.put_back.is_empty() {
+        if report.to_restore.is_empty() {
             return Ok(None);
         }
         let (restored, _) = self.store.edit(&work.snapshot, |edits| {
             Ok(edits.set_all(
-                report.put_back.iter().map(|change| (&change.path, change.before.as_ref())),
+                report.to_restore.iter().map(|change| (&change.path, change.before.as_ref())),
             )?)
         })?;
-        self.workspace.put_back(&restored).await?;
+        self.workspace.restore(&restored).await?;
         Ok(Some(restored))
     }
 

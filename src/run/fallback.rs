@@ -4,11 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::decide;
-use super::session::Session;
-use crate::config::units::Span;
-use crate::journal::event::Stop;
-use crate::sandbox::Warm;
+use super::{Session, stop};
+use crate::config::units::HumanDuration;
+use crate::model::Stop;
+use crate::sandbox::SandboxPool;
 
 pub(super) enum Fallback {
     /// An agent can take the next turn, or the run was cancelled during the wait.
@@ -32,10 +31,10 @@ impl Session {
             .unwrap_or(0);
         if let Ok(wait) = self.agents[next].available_at.duration_since(now) {
             if !self.journal.may_wait(wait) {
-                let stop = decide::wait_too_long(&reason, Span(wait), &self.header.settings);
+                let stop = stop::wait_too_long(&reason, HumanDuration(wait), &self.header.settings);
                 return Ok(Fallback::WaitTooLong(stop));
             }
-            self.cancel.unless(self.journal.wait(reason.clone(), wait)).await?;
+            self.cancel.run_until_cancelled(self.journal.wait(reason.clone(), wait)).await?;
         }
         if next != self.active {
             let title = &self.agents[next].agent.manifest.title;
@@ -59,6 +58,6 @@ impl Session {
     pub fn switch_to_agent(&mut self, index: usize) {
         self.active = index;
         let factory = self.agents[index].factory.clone();
-        self.workspace.warm = Warm::new(factory, self.workspace.warm.site.clone());
+        self.workspace.pool = SandboxPool::new(factory, self.workspace.pool.volumes.clone());
     }
 }

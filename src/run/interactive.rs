@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
-use super::mode::UserTerminal;
-use super::session::Session;
 use super::turn::{StartedTurn, TurnEnd, wait_for_provider_error};
+use super::{Session, UserTerminal};
 use crate::guest::archive::Mode;
 use crate::guest::protocol::{HOME, Root};
 use crate::journal::Event;
-use crate::journal::event::{AgentEnd, End};
-use crate::workspace::Wear;
+use crate::model::{AgentEnd, CommandEnd};
+use crate::workspace::VolumeUsage;
 
 const TASK_FILE: &str = "ralphbox-task.md";
 /// The longest prompt that is passed as an argument. The kernel takes 128 KiB, and quoting can make
@@ -43,28 +42,28 @@ impl Session {
         job.env.push(("RALPHBOX_PROMPT_FILE".into(), file));
 
         let began = self.journal.clock.now();
-        let supervisor = &self.provisioner.supervisor;
+        let supervisor = &self.provisioner.executor;
         let (command, proxy_session) =
-            supervisor.admit(&sandbox, self.workspace.mirror.wear, &job).await?;
+            supervisor.prepare_command(&sandbox, self.workspace.sync.usage, &job).await?;
         let must_stop = async {
             tokio::select! {
                 () = self.cancel.token.cancelled() => {}
-                () = wait_for_provider_error(job.model.as_deref()) => {}
+                () = wait_for_provider_error(job.model_proxy.as_deref()) => {}
             }
         };
         let exit = terminal.attach(&sandbox, command, Box::pin(must_stop)).await;
         proxy_session.end().await;
         // The user may have done anything to this container, so the next one collects the work.
-        self.workspace.mirror.wear = Wear::UNKNOWN;
+        self.workspace.sync.usage = VolumeUsage::UNKNOWN;
         sandbox.destroy().await?;
 
-        let provider_error = job.model.as_ref().and_then(|proxy| proxy.take_trouble(false));
-        let end = match exit.map(End::from) {
-            Err(_) => End::Lost,
-            _ if provider_error.is_some() || self.cancel.reason().is_some() => End::Stopped,
+        let provider_error = job.model_proxy.as_ref().and_then(|proxy| proxy.take_error(false));
+        let end = match exit.map(CommandEnd::from) {
+            Err(_) => CommandEnd::Lost,
+            _ if provider_error.is_some() || self.cancel.reason().is_some() => CommandEnd::Stopped,
             // People leave by Ctrl-C as well as by `/exit`, and a shell exits with its last
             // command's code.
-            Ok(End::Exit(_)) => End::Exit(0),
+            Ok(CommandEnd::Exit(_)) => CommandEnd::Exit(0),
             Ok(end) => end,
         };
         let duration_ms = (self.journal.clock.now() - began).as_millis() as u64;

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::session::Session;
+use super::Session;
+use crate::error::UserError;
 use crate::journal::event::Landing;
 use crate::journal::{Event, RunState};
-use crate::problem::Problem;
 
 impl Session {
     /// Lands the last passing commit if the run is complete, or `--commit-every` makes it due.
@@ -36,7 +36,7 @@ impl Session {
             let landing = Landing { branch, commit: tip, checked: self.header.is_checked() };
             return self.journal.record(Event::Landed(landing));
         }
-        bail!(Problem::environment(
+        bail!(UserError::environment(
             "no branch name is free for the result",
             "delete some of the run's branches, and resume"
         ))

@@ -1,52 +1,46 @@
 //! The loop: run the agent, collect its work, evaluate it, and decide whether to go on.
 
 mod activity;
+pub mod agent_workspace;
 mod agents;
 mod cancel;
 mod check_plan;
 mod commit_message;
 mod completion;
-mod decide;
-pub(crate) mod desk;
 mod evaluate;
 mod fallback;
-mod feedback;
 mod interactive;
 mod land;
 mod mode;
-pub mod modes;
 mod next_prompt;
-pub mod ops;
 mod progress;
 mod prompt;
 mod review;
 mod session;
-pub mod spec;
+mod stop;
 #[cfg(test)]
 mod tests;
 mod turn;
 
+pub use agents::ReadyAgent;
+pub use cancel::Cancel;
+pub use commit_message::{HIDDEN_FILES, trailer};
+pub use mode::{InteractionMode, UserTerminal};
+pub use prompt::first_prompt;
+pub use session::Session;
+pub use stop::complete;
+
 use anyhow::Result;
 
-pub use self::agents::ReadyAgent;
-pub use self::cancel::Halt;
-pub use self::commit_message::{HIDDEN_FILES, trailer};
-pub use self::decide::complete;
-use self::fallback::Fallback;
-pub use self::mode::{InteractionMode, UserTerminal};
-pub use self::prompt::first_prompt;
-use self::review::ReviewEnd;
-pub use self::session::Session;
-use self::turn::TurnEnd;
-use crate::gateway::model::Trouble;
-use crate::journal::event::{Outcome, Stop};
-use crate::journal::purpose::Purpose;
+use crate::gateway::model_proxy::ProviderError;
 use crate::journal::{Event, RunState};
-use crate::run::modes::workflow;
-use crate::text::shell_word;
-
-#[rustfmt::skip] // For the queue and workflows, until they import these from `ops` and `spec`.
-pub use self::{ops::{Finished, Launcher}, spec::{Draft, Plan, Sources, TaskText, was_last_given}};
+use crate::model::step::RunKind;
+use crate::model::{Outcome, Stop};
+use crate::modes::workflow;
+use crate::text::shell_quote;
+use fallback::Fallback;
+use review::ReviewEnd;
+use turn::TurnEnd;
 
 /// Whether the loop goes on after one of its stages.
 enum Flow {
@@ -71,7 +65,7 @@ impl Session {
             // No run ends on a cached check. If the clean one withdraws a commit, decide again.
             let is_ending_unconfirmed = self
                 .journal
-                .read(|state| !state.unconfirmed.is_empty() && decide::stop(state).is_some());
+                .read(|state| !state.unconfirmed.is_empty() && stop::stop(state).is_some());
             if is_ending_unconfirmed && self.checks.confirm().await? {
                 self.record_progress()?;
                 continue;
@@ -94,7 +88,7 @@ impl Session {
             self.journal.read(|state| state.iterations() == 0 && state.work == state.tip);
         let settings = &self.header.settings;
         let start = &self.header.origin.commit;
-        let is_task = matches!(self.header.purpose, Purpose::Task) && !self.mode.is_interactive();
+        let is_task = matches!(self.header.purpose, RunKind::Task) && !self.mode.is_interactive();
         if !is_fresh || !is_task || !settings.files_suffice() {
             return Ok(Flow::Continue);
         }
@@ -102,7 +96,7 @@ impl Session {
         if !list.is_finished() || self.requirements_changed(start)? {
             return Ok(Flow::Continue);
         }
-        if !self.checks.start_passes(settings.least_check_time()).await {
+        if !self.checks.baseline_passes(settings.least_check_time()).await {
             return Ok(Flow::Continue);
         }
         let reason = match list.progress() {
@@ -130,7 +124,7 @@ impl Session {
     fn land_and_decide(&mut self) -> Result<Flow> {
         let complete = self.journal.read(|state| match state.current {
             Some(_) => None,
-            None => decide::complete(state),
+            None => stop::complete(state),
         });
         self.land(complete.is_some())?;
         if let Some(stop) = complete.or(self.cancel.reason()) {
@@ -139,7 +133,7 @@ impl Session {
         if let Flow::Stop(stop) = self.advance_workflow()? {
             return Ok(Flow::Stop(stop));
         }
-        Ok(match self.journal.read(decide::stop) {
+        Ok(match self.journal.read(stop::stop) {
             Some(stop) => Flow::Stop(stop),
             None => Flow::Continue,
         })
@@ -155,7 +149,7 @@ impl Session {
         {
             let hint = format!(
                 "`apply --partial` takes the work so far; add what is missing, then run with --resume-from {}",
-                shell_word(&step.name)
+                shell_quote(&step.name)
             );
             return Ok(Flow::Stop(Stop::new(Outcome::Blocked, reason).hint(hint)));
         }
@@ -176,16 +170,18 @@ impl Session {
     }
 
     /// Saves the work of a turn that its provider cut short, and voids the iteration.
-    async fn handle_provider_error(&mut self, error: Trouble) -> Result<Flow> {
+    async fn handle_provider_error(&mut self, error: ProviderError) -> Result<Flow> {
         self.collect().await?;
         self.journal.record(Event::IterationVoided)?;
         Ok(match error {
-            Trouble::Fatal(stop) => Flow::Stop(stop),
-            Trouble::Spent => Flow::Continue,
-            Trouble::Wait { reason, duration } => match self.fall_back(reason, duration).await? {
-                Fallback::Ready => Flow::Continue,
-                Fallback::WaitTooLong(stop) => Flow::Stop(stop),
-            },
+            ProviderError::Fatal(stop) => Flow::Stop(stop),
+            ProviderError::BudgetSpent => Flow::Continue,
+            ProviderError::Wait { reason, duration } => {
+                match self.fall_back(reason, duration).await? {
+                    Fallback::Ready => Flow::Continue,
+                    Fallback::WaitTooLong(stop) => Flow::Stop(stop),
+                }
+            }
         })
     }
 }

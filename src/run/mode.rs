@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
+use crate::git::Store;
 use crate::guest::protocol::{Command, Exit};
 use crate::journal::RunState;
-use crate::journal::event::Decision;
+use crate::model::ReviewDecision;
 use crate::sandbox::Sandbox;
-use crate::workspace::Store;
 
 /// How the user takes part. It is not recorded: each `run` or `resume` chooses it anew.
 #[derive(Clone, Default)]
@@ -40,4 +40,4 @@ pub trait UserTerminal: Send + Sync {
 }
 
 /// Asks the user about the last iteration, and may block. `None` stops the run.
-pub type AskForReview = dyn Fn(&RunState, &Store) -> Result<Option<Decision>> + Send + Sync;
+pub type AskForReview = dyn Fn(&RunState, &Store) -> Result<Option<ReviewDecision>> + Send + Sync;

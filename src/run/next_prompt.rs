@@ -4,13 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::feedback::feedback;
+use super::Session;
+use super::prompt::feedback::feedback;
 use super::prompt::{Prompt, untrusted};
-use super::session::Session;
-use crate::journal::{Oid, RunState};
-use crate::run::modes::workflow;
-use crate::run::spec::task::{self, marker_file};
-use crate::workspace::Filters;
+use crate::git::Filters;
+use crate::journal::RunState;
+use crate::model::Oid;
+use crate::modes::workflow;
+use crate::spec::task::{self, marker_file};
 
 impl Session {
     pub(super) fn next_prompt(&self) -> Result<String> {

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 
-use super::session::Session;
+use super::Session;
 use crate::config::until::REQUIREMENTS_FILE;
-use crate::journal::event::Collection;
-use crate::journal::purpose::Purpose;
-use crate::journal::{Event, Oid};
-use crate::run::modes::checklist::{Checklist, ChecklistStatus};
-use crate::run::modes::requirements::{self, Requirements};
+use crate::journal::Event;
+use crate::model::step::RunKind;
+use crate::model::{Collection, Oid};
+use crate::modes::checklist::{Checklist, ChecklistStatus};
+use crate::modes::requirements::{self, Requirements};
 
 impl Session {
     /// Tells the user of lists that are missing and of changed requirements, as a new run begins.
     pub(super) fn announce_checklists(&self) -> Result<()> {
         let is_new = self.journal.read(|state| state.turns == 0);
-        if is_new && matches!(self.header.purpose, Purpose::Task) {
+        if is_new && matches!(self.header.purpose, RunKind::Task) {
             let tip = self.tip();
             for problem in self.checklist(&tip)?.problems() {
                 self.journal.notice(format!("{problem}, so the agent is to write it"))?;
@@ -63,7 +63,7 @@ impl Session {
         let Some(edited) = requirements.update_digest_file(&work.snapshot)? else {
             return Ok(work);
         };
-        self.workspace.put_back(&edited.commit).await?;
+        self.workspace.restore(&edited.commit).await?;
         let work = Collection { snapshot: edited.commit, tree: edited.tree, ..work };
         self.journal.record(Event::Collected(work.clone()))?;
         Ok(work)

@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 
-use super::mode::InteractionMode;
-use super::session::Session;
-use crate::journal::event::Decision;
+use super::{InteractionMode, Session};
 use crate::journal::{Event, RunState};
+use crate::model::ReviewDecision;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReviewEnd {
@@ -26,7 +25,11 @@ impl Session {
         }
         let store = self.store.clone();
         let answer = async { tokio::task::spawn_blocking(move || ask(&state, &store)).await? };
-        let decision = self.journal.off_the_clock(self.cancel.unless(answer)).await?.flatten();
+        let decision = self
+            .journal
+            .with_clock_paused(self.cancel.run_until_cancelled(answer))
+            .await?
+            .flatten();
         let Some(mut decision) = decision else { return Ok(ReviewEnd::Stop) };
         decision.note = decision.note.map(|note| self.forbidden.redact_text(&note));
         self.apply_review(decision).await?;
@@ -34,12 +37,12 @@ impl Session {
     }
 
     /// Records the user's decision, and undoes the last iteration's edits if they discarded it.
-    pub async fn apply_review(&mut self, decision: Decision) -> Result<()> {
+    pub async fn apply_review(&mut self, decision: ReviewDecision) -> Result<()> {
         let before = self.journal.read(|state| Some(state.history.last()?.before.clone()));
         if decision.discard
             && let Some(before) = before
         {
-            self.workspace.put_back(&before).await?;
+            self.workspace.restore(&before).await?;
         }
         self.journal.record(Event::Reviewed(decision))?;
         self.record_progress()

@@ -4,31 +4,31 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::agents::ReadyAgent;
-use super::cancel::Halt;
-use super::mode::InteractionMode;
-use crate::gate::{Guards, Instances, Judge, Workshop};
-use crate::gateway::model::Player;
-use crate::journal::event::Start;
-use crate::journal::{Event, Journal, Oid, RunFolder};
-use crate::run::desk::Desk;
-use crate::text::secrets::Known;
-use crate::workspace::{Filters, Repository, Store};
+use super::agent_workspace::AgentWorkspace;
+use super::{Cancel, InteractionMode, ReadyAgent};
+use crate::checks::CheckRunner;
+use crate::gateway::model_proxy::Player;
+use crate::git::{Filters, Repository, Store};
+use crate::guards::Guards;
+use crate::journal::{Event, Journal, RunFolder};
+use crate::model::{Oid, RunHeader};
+use crate::setup::{Provisioner, RunningServices};
+use crate::text::secrets::Redactor;
 
 /// One process's work on a run. Every step is journaled, so another process can resume at any.
 pub struct Session {
     pub journal: Journal,
     pub folder: RunFolder,
     /// A copy of the journal's header.
-    pub header: Start,
-    pub cancel: Halt,
+    pub header: RunHeader,
+    pub cancel: Cancel,
     pub repository: Repository,
     pub store: Store,
-    pub provisioner: Arc<Workshop>,
+    pub provisioner: Arc<Provisioner>,
     /// The agent's own instances of the services, which last as long as this process.
-    pub services: Instances,
+    pub services: RunningServices,
     /// The keys that are removed from the task text and from the user's notes.
-    pub forbidden: Known,
+    pub forbidden: Redactor,
     /// In order of preference.
     pub agents: Vec<ReadyAgent>,
     /// The index in `agents` of the one at work.
@@ -36,11 +36,11 @@ pub struct Session {
     pub mode: InteractionMode,
     /// Answers in the provider's place, with `--replies`.
     pub player: Option<Arc<Player>>,
-    pub workspace: Desk,
+    pub workspace: AgentWorkspace,
     pub guards: Guards,
     /// The user's git filters. `None` where no commit is stored by the user's git.
     pub filters: Option<Filters>,
-    pub checks: Judge,
+    pub checks: CheckRunner,
     pub marker_cache: Option<MarkerCache>,
 }
 
@@ -56,7 +56,7 @@ impl Session {
     pub(super) fn follow_repository(&mut self) -> Result<()> {
         if let Some(repository) = self.header.moved_to() {
             self.journal.record(Event::Moved { repository })?;
-            self.header = self.journal.read(|state| state.start.clone());
+            self.header = self.journal.read(|state| state.header.clone());
         } else if self.header.is_in_place() {
             return Ok(());
         }

@@ -3,21 +3,21 @@
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::decide;
-use super::feedback::feedback;
 use super::prompt::Prompt;
+use super::prompt::feedback::feedback;
+use super::stop;
 use crate::journal::Event;
-use crate::journal::event::{
-    Charge, CheckRun, Claim, Decision, End, Guard, Obstacle, Outcome, Tokens,
-};
 use crate::journal::testing::{CHECK, TestRun, Turn, check, id};
+use crate::model::{
+    Charge, CheckRun, Claim, CommandEnd, Guard, Obstacle, Outcome, ReviewDecision, Tokens,
+};
 
 fn outcome(run: &TestRun) -> Option<Outcome> {
-    decide::stop(&run.state).map(|stop| stop.outcome)
+    stop::stop(&run.state).map(|stop| stop.outcome)
 }
 
 fn resume_flags(run: &TestRun) -> String {
-    decide::stop(&run.state).and_then(|stop| stop.resume_flags).expect("flags")
+    stop::stop(&run.state).and_then(|stop| stop.resume_flags).expect("flags")
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn only_crashes_in_a_row_end_a_run_and_a_resume_starts_the_count_again() {
     let mut run = TestRun::with(json!({"max-failures": 2}));
     run.play(Turn::failing(id('1')).crashed()).play(Turn::failing(id('2')));
     assert_eq!(outcome(run.play(Turn::failing(id('3')).crashed())), None);
-    let stop = decide::stop(&run.play(Turn::failing(id('4')).crashed()).state).unwrap();
+    let stop = stop::stop(&run.play(Turn::failing(id('4')).crashed()).state).unwrap();
     assert_eq!(stop.outcome, Outcome::Stuck);
     assert!(stop.reason.ends_with("out of luck"), "{}", stop.reason);
     assert_eq!(outcome(run.end(stop).resume(json!({}))), None);
@@ -69,7 +69,7 @@ fn only_crashes_in_a_row_end_a_run_and_a_resume_starts_the_count_again() {
 fn a_blocked_agent_ends_the_run_once() {
     let mut run = TestRun::new();
     run.play(Turn::passing(id('1')).claiming(Claim::Blocked("which database?".into())));
-    let stop = decide::stop(&run.state).unwrap();
+    let stop = stop::stop(&run.state).unwrap();
     assert_eq!((stop.outcome, &*stop.reason), (Outcome::Blocked, "which database?"));
     assert_eq!(outcome(run.end(stop).resume(json!({}))), None);
 }
@@ -84,7 +84,7 @@ fn the_second_change_to_a_protected_path_blocks() {
 }
 
 fn obstructed(command: &str, obstacle: Obstacle) -> CheckRun {
-    CheckRun { obstacle: Some(obstacle), ..CheckRun::new(command, End::Exit(127)) }
+    CheckRun { obstacle: Some(obstacle), ..CheckRun::new(command, CommandEnd::Exit(127)) }
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_pass_needs_no_feedback() {
 #[test]
 fn hidden_tests_leave_no_output_in_the_feedback() {
     let mut run = TestRun::new();
-    run.state.start.origin.check_files = Some(id('f'));
+    run.state.header.origin.check_files = Some(id('f'));
     run.record(Event::Baseline { checks: vec![check(1)] }).play(Turn::failing(id('1')));
     let text = feedback(&run.state);
     assert!(text.contains(CHECK) && !text.contains("test_1900"), "{text}");
@@ -136,7 +136,8 @@ fn feedback_on_each_kind_of_iteration() {
         run
     };
     let mut discarded = after(0, vec![Turn::failing(id('1'))]);
-    discarded.record(Event::Reviewed(Decision { discard: true, note: Some("Use UTC.".into()) }));
+    discarded
+        .record(Event::Reviewed(ReviewDecision { discard: true, note: Some("Use UTC.".into()) }));
     let aside = Turn::passing(id('1')).leaving_branch("side", id('a')).leaving_ignored("lib/a.ts");
     let cases = [
         ("a new failure, said to be done", after(0, vec![Turn::failing(id('1')).done()])),
@@ -152,7 +153,7 @@ fn feedback_on_each_kind_of_iteration() {
 }
 
 fn first_prompt(settings: Value) -> String {
-    let start = TestRun::with(settings).state.start;
+    let start = TestRun::with(settings).state.header;
     let prompt = Prompt {
         task: "Mend the leap year rule.",
         settings: &start.settings,

@@ -5,16 +5,17 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use tokio::sync::Notify;
 
+use super::Session;
 use super::activity::ActivityLog;
-use super::session::Session;
-use crate::agent::{Listener, Report};
+use crate::agent::{AgentReport, OutputParser};
 use crate::config::policy::Phase;
-use crate::gateway::model::{ModelDoor, Trouble};
+use crate::exec::{Job, Pipe};
+use crate::gateway::model_proxy::{ModelProxy, ProviderError};
 use crate::journal::Event;
-use crate::journal::event::{ActivityKind, AgentEnd, End};
-use crate::run::modes::workflow;
+use crate::journal::event::ActivityKind;
+use crate::model::{AgentEnd, CommandEnd};
+use crate::modes::workflow;
 use crate::sandbox::Sandbox;
-use crate::supervisor::{Job, Pipe};
 use crate::text::{self, Tail};
 
 /// How long an agent may keep running once it has finished, or has been refused for good.
@@ -29,15 +30,15 @@ pub enum TurnEnd {
     /// The run was cancelled before the agent started.
     Cancelled,
     /// The provider cut the turn short, which voids the iteration.
-    ProviderError(Trouble),
+    ProviderError(ProviderError),
 }
 
 impl TurnEnd {
     /// The end of a turn in which the agent ran.
-    pub(super) fn after(provider_error: Option<Trouble>) -> Self {
+    pub(super) fn after(provider_error: Option<ProviderError>) -> Self {
         match provider_error {
             // Work that the budget cut short is evaluated like any other.
-            None | Some(Trouble::Spent) => Self::Ran,
+            None | Some(ProviderError::BudgetSpent) => Self::Ran,
             Some(error) => Self::ProviderError(error),
         }
     }
@@ -78,13 +79,13 @@ impl Session {
         env.push(("RALPHBOX_ITERATION".into(), iteration.to_string()));
         let job = Job {
             env,
-            model: active.model_proxy.clone(),
+            model_proxy: active.model_proxy.clone(),
             forwards: self.services.forwards.clone(),
             ..Job::new(Phase::Agent, &script, format!("{iteration}-agent.log"))
         };
         self.journal
             .record(Event::IterationStarted { iteration, agent: active.agent.name.clone() })?;
-        self.checks.warm_up();
+        self.checks.start_background_work();
         Ok(Some(StartedTurn { sandbox, job }))
     }
 
@@ -99,13 +100,15 @@ impl Session {
         let active = &self.agents[self.active];
         let model_proxy = active.model_proxy.as_deref();
 
-        let mut parser = Listener::new(active.agent.manifest.events);
+        let mut parser = OutputParser::new(active.agent.manifest.events);
         let mut stderr = Tail::new(MAX_ERROR_LENGTH);
         let mut activity = ActivityLog::new(&self.journal, &job.log);
         let final_event = Notify::new();
         let on_output = |pipe, lines: &[u8]| {
             match pipe {
-                Pipe::Stdout => parser.hear(lines, &mut |kind, text| activity.record(kind, text)),
+                Pipe::Stdout => {
+                    parser.on_output(lines, &mut |kind, text| activity.record(kind, text))
+                }
                 Pipe::Stderr => {
                     stderr.push(lines);
                     activity.record(ActivityKind::Stderr, &String::from_utf8_lossy(lines));
@@ -122,28 +125,31 @@ impl Session {
                 () = final_event.notified() => tokio::time::sleep(GRACE_PERIOD).await,
             }
         };
-        let sync = &mut self.workspace.mirror;
-        let pool = &mut self.workspace.warm;
+        let sync = &mut self.workspace.sync;
+        let pool = &mut self.workspace.pool;
         let store = &self.store;
-        let mut usage = sync.wear;
+        let mut usage = sync.usage;
         let mut has_file_list = false;
         let prepare_collection = async {
             tokio::time::sleep(WARM_UP_DELAY).await;
             pool.top_up(1);
-            has_file_list = sync.describe(&sandbox, Some(&tip)).await.is_ok();
-            store.keep("passing", &tip).and(store.keep("work", sync.commit())).and(store.stand_by())
+            has_file_list = sync.send_file_list(&sandbox, Some(&tip)).await.is_ok();
+            store
+                .set_branch("passing", &tip)
+                .and(store.set_branch("work", sync.commit()))
+                .and(store.prespawn_git())
         };
         let (ran, prepared) = tokio::join!(
-            self.provisioner.supervisor.run(&sandbox, &mut usage, job, must_stop, on_output),
+            self.provisioner.executor.run(&sandbox, &mut usage, job, must_stop, on_output),
             prepare_collection
         );
         prepared?;
         let ran = ran?;
-        self.workspace.mirror.wear = usage;
-        if ran.end == End::Lost || !has_file_list {
+        self.workspace.sync.usage = usage;
+        if ran.end == CommandEnd::Lost || !has_file_list {
             sandbox.destroy().await?;
         } else {
-            self.workspace.used = Some(sandbox);
+            self.workspace.last_sandbox = Some(sandbox);
         }
 
         let saw_final_event = parser.has_ended;
@@ -151,7 +157,7 @@ impl Session {
         let mut end = reported_end(ran.end, saw_final_event, &report);
         let provider_error = provider_error(model_proxy, end, &report);
         if provider_error.is_some() && !end.is_success() {
-            end = End::Stopped;
+            end = CommandEnd::Stopped;
         }
         if provider_error.is_none()
             && let Some(error) = &report.error
@@ -173,37 +179,45 @@ impl Session {
 }
 
 /// How the agent ended, by its own report where that says more than its process's exit.
-fn reported_end(process_end: End, saw_final_event: bool, report: &Report) -> End {
+fn reported_end(
+    process_end: CommandEnd,
+    saw_final_event: bool,
+    report: &AgentReport,
+) -> CommandEnd {
     match process_end {
-        End::Stopped if saw_final_event => End::Exit(report.error.is_some().into()),
-        End::Exit(0) if report.error.is_some() => End::Exit(1),
+        CommandEnd::Stopped if saw_final_event => CommandEnd::Exit(report.error.is_some().into()),
+        CommandEnd::Exit(0) if report.error.is_some() => CommandEnd::Exit(1),
         end => end,
     }
 }
 
 /// Takes the provider's error that cut the turn short, if there is one.
-fn provider_error(model_proxy: Option<&ModelDoor>, end: End, report: &Report) -> Option<Trouble> {
+fn provider_error(
+    model_proxy: Option<&ModelProxy>,
+    end: CommandEnd,
+    report: &AgentReport,
+) -> Option<ProviderError> {
     let Some(proxy) = model_proxy else {
         // Without the model proxy, only the agent can tell of a limit. A reset time in the past
         // is a skewed clock.
         let wait = report.limited_until?.duration_since(SystemTime::now()).unwrap_or_default();
-        return Some(Trouble::Wait {
+        return Some(ProviderError::Wait {
             reason: "the agent has reached its usage limit".into(),
             duration: wait.max(GRACE_PERIOD),
         });
     };
-    if end == End::Timeout {
-        proxy.time_ran_out();
+    if end == CommandEnd::Timeout {
+        proxy.record_agent_timeout();
     }
-    let has_failed = matches!(end, End::Exit(1..) | End::Timeout);
-    proxy.take_trouble(has_failed)
+    let has_failed = matches!(end, CommandEnd::Exit(1..) | CommandEnd::Timeout);
+    proxy.take_error(has_failed)
 }
 
 /// Completes a little after the model proxy can serve no more, so that the agent can say why it
 /// stops. Without a proxy it never completes.
-pub(super) async fn wait_for_provider_error(model_proxy: Option<&ModelDoor>) {
+pub(super) async fn wait_for_provider_error(model_proxy: Option<&ModelProxy>) {
     match model_proxy {
-        Some(proxy) => proxy.troubled().await,
+        Some(proxy) => proxy.wait_for_error().await,
         None => std::future::pending().await,
     }
     tokio::time::sleep(GRACE_PERIOD).await;

@@ -13,14 +13,14 @@ use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::engine::{Container, Engine, Object};
+use super::engine::{Container, Engine, EngineObject};
+use crate::error::UserError;
 use crate::guest::archive;
 use crate::guest::mux::{self, Opener, Stream};
 use crate::guest::protocol::{
-    self, Command, IndexEntry, KnownFile, Limits, Output, Reply, Request, Root, Scanned, Stamp,
-    Window,
+    self, Command, IndexEntry, KnownFile, Limits, Output, Reply, Request, Root, ScanResult,
+    StatDigest, TerminalSize,
 };
-use crate::problem::Problem;
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const REMOVAL_DELAY: Duration = Duration::from_millis(40);
 
 /// The connections that commands in a sandbox make to the gateway's proxies.
-pub type Doors = Arc<Mutex<mpsc::Receiver<Stream>>>;
+pub type Incoming = Arc<Mutex<mpsc::Receiver<Stream>>>;
 
 /// Writes files into a sandbox.
 pub type ArchiveWriter<'a> = archive::Writer<&'a mut SyncIoBridge<Stream>>;
@@ -39,8 +39,8 @@ pub type ArchiveWriter<'a> = archive::Writer<&'a mut SyncIoBridge<Stream>>;
 pub struct Sandbox {
     /// The limits that the guest found in force.
     pub limits: Limits,
-    pub doors: Doors,
-    container: Object,
+    pub incoming: Incoming,
+    container: EngineObject,
     opener: Opener,
     engine: Arc<dyn Engine>,
     background_tasks: TaskTracker,
@@ -55,13 +55,13 @@ impl Sandbox {
         let (opener, incoming) = mux::start(container.stream, mux::Mode::Client);
         let mut sandbox = Self {
             limits: Limits::default(),
-            doors: Arc::new(Mutex::new(incoming)),
-            container: Object::Container(container.id),
+            incoming: Arc::new(Mutex::new(incoming)),
+            container: EngineObject::Container(container.id),
             opener,
             engine,
             background_tasks,
         };
-        sandbox.limits = sandbox.hello().await.context(Problem::environment(
+        sandbox.limits = sandbox.hello().await.context(UserError::environment(
             "a container died as it started",
             "raise --memory and --pids; RALPHBOX_LOG=warn shows what it said",
         ))?;
@@ -160,7 +160,7 @@ impl Sandbox {
     }
 
     /// Resizes the running command's terminal.
-    pub async fn resize(&self, window: Window) -> Result<()> {
+    pub async fn resize(&self, window: TerminalSize) -> Result<()> {
         self.request(&Request::Resize(window)).await
     }
 
@@ -177,17 +177,17 @@ impl Sandbox {
     }
 
     /// Tells the guest which files the workspace had, for [`Self::scan`] to compare with.
-    pub async fn learn(&self, files: Vec<KnownFile>, excludes: Vec<String>) -> Result<()> {
-        self.request(&Request::Learn { files, excludes }).await
+    pub async fn send_file_list(&self, files: Vec<KnownFile>, excludes: Vec<String>) -> Result<()> {
+        self.request(&Request::SetFileList { files, excludes }).await
     }
 
     /// Finds how the workspace differs from the file list that the guest was sent.
-    pub async fn scan(&self) -> Result<Scanned> {
+    pub async fn scan(&self) -> Result<ScanResult> {
         self.request(&Request::Scan).await
     }
 
     /// Updates these entries in the git index of the workspace.
-    pub async fn index(&self, entries: Vec<IndexEntry>, id_bytes: usize) -> Result<()> {
+    pub async fn write_index(&self, entries: Vec<IndexEntry>, id_bytes: usize) -> Result<()> {
         self.request(&Request::Index { entries, id_bytes }).await
     }
 
@@ -196,24 +196,24 @@ impl Sandbox {
     }
 
     /// A digest of the names, modes, sizes and modification times of everything below these paths.
-    pub async fn digest(&self, paths: Vec<BString>) -> Result<Stamp> {
+    pub async fn digest(&self, paths: Vec<BString>) -> Result<StatDigest> {
         self.request(&Request::Digest { paths, except: None }).await
     }
 
     /// Like [`Self::digest`], without the path `except`.
-    pub async fn digest_except(&self, paths: Vec<BString>, except: &str) -> Result<Stamp> {
+    pub async fn digest_except(&self, paths: Vec<BString>, except: &str) -> Result<StatDigest> {
         self.request(&Request::Digest { paths, except: Some(except.into()) }).await
     }
 
     /// A digest of `.git` without its objects. Those grow with each commit, and one that nothing refers
     /// to has no effect.
-    pub async fn repository_digest(&self) -> Result<Stamp> {
+    pub async fn repository_digest(&self) -> Result<StatDigest> {
         self.digest_except(vec![".git".into()], ".git/objects").await
     }
 
     /// A digest of each path's metadata, to tell later whether it changed.
-    pub async fn stamps(&self, paths: Vec<BString>) -> Result<Vec<Stamp>> {
-        self.request(&Request::Stamp(paths)).await
+    pub async fn stat(&self, paths: Vec<BString>) -> Result<Vec<StatDigest>> {
+        self.request(&Request::Stat(paths)).await
     }
 
     /// Copies the read-only source volumes into the container's own.
@@ -307,6 +307,6 @@ async fn reply<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> Resu
 
 fn connection_lost(error: io::Error) -> anyhow::Error {
     tracing::debug!("sandbox stream: {error}");
-    Problem::environment("a container stopped answering", "check that Docker is still running")
+    UserError::environment("a container stopped answering", "check that Docker is still running")
         .into()
 }

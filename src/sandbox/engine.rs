@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::journal::RunId;
+use crate::model::RunId;
 
 /// The host name of every container.
 pub const HOSTNAME: &str = "sandbox";
@@ -30,10 +30,10 @@ pub trait Engine: Send + Sync {
     async fn has_volume(&self, name: &str) -> Result<bool>;
 
     /// Removes a container or a volume, and returns once it is gone. It is no error if it was gone already.
-    async fn remove(&self, object: &Object) -> Result<()>;
+    async fn remove(&self, object: &EngineObject) -> Result<()>;
 
     /// Lists the containers, and then the volumes, of one run or of every run in this user's state folder.
-    async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, Object)>>;
+    async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, EngineObject)>>;
 }
 
 /// What [`Engine::examine`] read from an image.
@@ -45,7 +45,7 @@ pub struct ImageContents {
 
 /// A container by its id, or a volume by its name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Object {
+pub enum EngineObject {
     Container(String),
     Volume(String),
 }

@@ -6,35 +6,34 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use tokio_util::task::TaskTracker;
 
-use super::client::Sandbox;
 use super::engine::{ContainerSpec, Engine, ImageContents, Mount, Resources};
 use super::system::{self, SandboxUser, VolumeArchive};
-use super::volumes::Site;
-use crate::guest::protocol::{HOME, SNAPSHOT, Stamp, WORKSPACE};
-use crate::journal::RunId;
+use super::{Sandbox, Volumes};
+use crate::guest::protocol::{HOME, SNAPSHOT, StatDigest, WORKSPACE};
+use crate::model::RunId;
 
 /// Volumes that are removed when this is dropped.
-pub struct TemporarySite {
-    volumes: Site,
-    factory: Fleet,
+pub struct TemporaryVolumes {
+    volumes: Volumes,
+    factory: SandboxFactory,
 }
 
-impl std::ops::Deref for TemporarySite {
-    type Target = Site;
+impl std::ops::Deref for TemporaryVolumes {
+    type Target = Volumes;
 
-    fn deref(&self) -> &Site {
+    fn deref(&self) -> &Volumes {
         &self.volumes
     }
 }
 
-impl Drop for TemporarySite {
+impl Drop for TemporaryVolumes {
     fn drop(&mut self) {
-        self.factory.discard(&self.volumes);
+        self.factory.discard_volumes(&self.volumes);
     }
 }
 
 /// What all the containers of one factory have in common.
-pub struct Blueprint<'a> {
+pub struct SandboxConfig<'a> {
     pub run: &'a RunId,
     pub image: &'a str,
     /// Users to run as, in order of preference. If the image has none of them, its own user is taken.
@@ -48,7 +47,7 @@ pub struct Blueprint<'a> {
 
 /// Starts the containers of one run from one image.
 #[derive(Clone)]
-pub struct Fleet {
+pub struct SandboxFactory {
     engine: Arc<dyn Engine>,
     /// Work on the engine that must end before the run's final clean-up.
     background_tasks: TaskTracker,
@@ -56,16 +55,16 @@ pub struct Fleet {
     user: SandboxUser,
 }
 
-impl Fleet {
+impl SandboxFactory {
     /// Chooses the user, and creates the `/etc` volume. Also creates `initial_volumes`, which saves the
     /// engine a step.
     pub async fn new(
         engine: Arc<dyn Engine>,
         background_tasks: TaskTracker,
-        config: Blueprint<'_>,
-        initial_volumes: &[&Site],
+        config: SandboxConfig<'_>,
+        initial_volumes: &[&Volumes],
     ) -> Result<Self> {
-        let Blueprint { run, image, users, resources, runtime, guest, ca_bundle } = config;
+        let SandboxConfig { run, image, users, resources, runtime, guest, ca_bundle } = config;
         let ImageContents { user: image_user, files } =
             engine.examine(run, image, &[system::PASSWD, system::GROUP]).await?;
         let [passwd, group] = [0, 1].map(|index| String::from_utf8_lossy(&files[index]));
@@ -77,7 +76,7 @@ impl Fleet {
             SandboxUser::choose(users.iter().copied().find(exists).unwrap_or(&image_user), &passwd);
         let mut archive = VolumeArchive::new();
         archive.add_system_files(&user, &passwd, &group, guest, ca_bundle)?;
-        let volume = Site::new(run, "system").name;
+        let volume = Volumes::new(run, "system").name;
         let system = Mount {
             volume,
             target: system::FOLDER.into(),
@@ -103,24 +102,24 @@ impl Fleet {
     }
 
     /// Creates a new, empty pair of volumes.
-    pub async fn create_site(&self, role: &'static str) -> Result<Site> {
-        let volumes = Site::new(&self.spec.run, role);
-        self.create(&volumes).await?;
+    pub async fn new_volumes(&self, role: &'static str) -> Result<Volumes> {
+        let volumes = Volumes::new(&self.spec.run, role);
+        self.create_volumes(&volumes).await?;
         Ok(volumes)
     }
 
     /// Creates a new, empty pair of volumes that is removed when dropped.
-    pub async fn temporary_site(&self, role: &'static str) -> Result<TemporarySite> {
-        Ok(TemporarySite { volumes: self.create_site(role).await?, factory: self.clone() })
+    pub async fn temporary_volumes(&self, role: &'static str) -> Result<TemporaryVolumes> {
+        Ok(TemporaryVolumes { volumes: self.new_volumes(role).await?, factory: self.clone() })
     }
 
     /// Creates volumes that are already named.
-    pub async fn create(&self, volumes: &Site) -> Result<()> {
+    pub async fn create_volumes(&self, volumes: &Volumes) -> Result<()> {
         self.create_from_archive(Vec::new(), VolumeArchive::new(), &[volumes]).await
     }
 
     /// Whether both volumes exist.
-    pub async fn has(&self, volumes: &Site) -> Result<bool> {
+    pub async fn has_volumes(&self, volumes: &Volumes) -> Result<bool> {
         let mounts = volumes.mounts("");
         let lookups = mounts.iter().map(|mount| self.engine.has_volume(&mount.volume));
         Ok(try_join_all(lookups).await?.into_iter().all(|exists| exists))
@@ -132,7 +131,7 @@ impl Fleet {
         &self,
         mut mounts: Vec<Mount>,
         mut archive: VolumeArchive,
-        pairs: &[&Site],
+        pairs: &[&Volumes],
     ) -> Result<()> {
         for mount in pairs.iter().flat_map(|pair| pair.mounts("")) {
             let target = format!("/{}", mount.volume);
@@ -152,14 +151,19 @@ impl Fleet {
     }
 
     /// Starts a container on these volumes.
-    pub async fn start(&self, volumes: &Site) -> Result<Sandbox> {
+    pub async fn start(&self, volumes: &Volumes) -> Result<Sandbox> {
         self.start_with(volumes, &[]).await
     }
 
     /// Copies one pair of volumes into another, in a container of its own, so that no command ever has
     /// the source mounted. Returns false, and copies nothing, if the source no longer has this digest:
     /// an engine replaces a removed volume with an empty one.
-    pub async fn copy(&self, from: &Site, digest: Stamp, to: &Site) -> Result<bool> {
+    pub async fn copy_volumes(
+        &self,
+        from: &Volumes,
+        digest: StatDigest,
+        to: &Volumes,
+    ) -> Result<bool> {
         let sandbox = self.start_with(to, &from.mounts(SNAPSHOT)).await?;
         let source = [WORKSPACE, HOME].map(|path| format!("{SNAPSHOT}{path}").into());
         if sandbox.digest(source.into()).await? != digest {
@@ -176,7 +180,7 @@ impl Fleet {
             .await
     }
 
-    async fn start_with(&self, volumes: &Site, extra_mounts: &[Mount]) -> Result<Sandbox> {
+    async fn start_with(&self, volumes: &Volumes, extra_mounts: &[Mount]) -> Result<Sandbox> {
         let mounts = [&self.spec.mounts[..], &volumes.mounts(""), extra_mounts].concat();
         self.launch(ContainerSpec { role: volumes.role, mounts, ..self.spec.clone() }).await
     }
@@ -193,9 +197,9 @@ impl Fleet {
     }
 
     /// Removes volumes in the background, once their containers are gone.
-    pub fn discard(&self, volumes: &Site) {
+    pub fn discard_volumes(&self, volumes: &Volumes) {
         let engine = self.engine.clone();
-        let objects = volumes.volumes();
+        let objects = volumes.objects();
         self.background_tasks.spawn(async move {
             try_join_all(objects.iter().map(|volume| engine.remove(volume))).await
         });

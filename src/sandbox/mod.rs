@@ -9,8 +9,8 @@ mod pool;
 mod system;
 mod volumes;
 
-pub use client::{ArchiveWriter, Doors, Process, Sandbox};
-pub use factory::{Blueprint, Fleet, TemporarySite};
-pub use pool::Warm;
+pub use client::{ArchiveWriter, Incoming, Process, Sandbox};
+pub use factory::{SandboxConfig, SandboxFactory, TemporaryVolumes};
+pub use pool::SandboxPool;
 pub use system::CA_BUNDLE;
-pub use volumes::Site;
+pub use volumes::Volumes;

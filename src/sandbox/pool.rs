@@ -6,32 +6,30 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client::Sandbox;
-use super::factory::Fleet;
-use super::volumes::Site;
+use super::{Sandbox, SandboxFactory, Volumes};
 
 /// Containers on one pair of volumes that are starting or waiting to be used.
-pub struct Warm {
-    pub fleet: Fleet,
-    pub site: Site,
+pub struct SandboxPool {
+    pub factory: SandboxFactory,
+    pub volumes: Volumes,
     starting: VecDeque<AbortOnDropHandle<Result<Sandbox>>>,
 }
 
-impl Warm {
-    pub fn new(factory: Fleet, volumes: Site) -> Self {
-        Self { fleet: factory, site: volumes, starting: VecDeque::new() }
+impl SandboxPool {
+    pub fn new(factory: SandboxFactory, volumes: Volumes) -> Self {
+        Self { factory, volumes, starting: VecDeque::new() }
     }
 
     /// Starts containers in the background until the pool has `count`.
     pub fn top_up(&mut self, count: usize) {
         while self.starting.len() < count {
-            let start = start(self.fleet.clone(), self.site.clone());
+            let start = start(self.factory.clone(), self.volumes.clone());
             self.starting.push_back(AbortOnDropHandle::new(tokio::spawn(start)));
         }
     }
 
     /// Returns a container to the pool. No command may have run in it.
-    pub fn give_back(&mut self, sandbox: Sandbox) {
+    pub fn put_back(&mut self, sandbox: Sandbox) {
         self.starting.push_front(AbortOnDropHandle::new(tokio::spawn(async { Ok(sandbox) })));
     }
 
@@ -45,11 +43,11 @@ impl Warm {
                 return Ok(sandbox);
             }
         }
-        start(self.fleet.clone(), self.site.clone()).await
+        start(self.factory.clone(), self.volumes.clone()).await
     }
 }
 
-async fn start(factory: Fleet, volumes: Site) -> Result<Sandbox> {
+async fn start(factory: SandboxFactory, volumes: Volumes) -> Result<Sandbox> {
     let sandbox = factory.start(&volumes).await?;
     // Loads the shell now, since some storage drivers read it again for each container.
     sandbox.output(":", Duration::from_secs(30)).await?;

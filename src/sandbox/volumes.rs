@@ -1,12 +1,12 @@
 //! Names the pair of volumes that holds a workspace, and says how they are mounted.
 
-use super::engine::{Mount, Object};
+use super::engine::{EngineObject, Mount};
 use crate::guest::protocol::{HOME, WORKSPACE};
-use crate::journal::RunId;
+use crate::model::RunId;
 
 /// A workspace volume and a home volume that belong together.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct Volumes {
     /// The start of both volumes' names.
     pub name: String,
     /// What they are for, as a label on their containers.
@@ -14,7 +14,7 @@ pub struct Site {
     outlives_run: bool,
 }
 
-impl Site {
+impl Volumes {
     /// Names a new pair. A name is never reused, so volumes that a crash left half filled are never
     /// picked up.
     pub fn new(run: &RunId, role: &'static str) -> Self {
@@ -27,13 +27,13 @@ impl Site {
     }
 
     /// Refers to a pair that outlives the run: the result of setup, which later runs use too.
-    pub fn lasting(name: String) -> Self {
+    pub fn persistent(name: String) -> Self {
         Self { name, role: "setup", outlives_run: true }
     }
 
     /// The two volumes, as the engine knows them.
-    pub fn volumes(&self) -> [Object; 2] {
-        self.mounts("").map(|mount| Object::Volume(mount.volume))
+    pub fn objects(&self) -> [EngineObject; 2] {
+        self.mounts("").map(|mount| EngineObject::Volume(mount.volume))
     }
 
     /// Mounts the pair below `prefix`. Anywhere but in their usual place, the volumes are read-only.

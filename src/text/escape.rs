@@ -22,7 +22,7 @@ enum State {
 
 impl EscapeFilter {
     /// Returns the bytes that may be shown. A sequence may be split over several calls.
-    pub fn pass(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub fn filter(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut passed = Vec::with_capacity(bytes.len());
         for &byte in bytes {
             self.0 = match (self.0, byte) {
@@ -59,7 +59,7 @@ mod tests {
     fn drawing_passes_and_the_clipboard_does_not_however_the_bytes_are_split() {
         let output = "\x1b[31m£é\x1b]52;c;eA==\x07a\x1bPtmux;\x1b\x1b]52;c;x\x1b\\b\x1b\0]c\u{9d}d";
         let mut filter = EscapeFilter::default();
-        let passed: Vec<u8> = output.bytes().flat_map(|byte| filter.pass(&[byte])).collect();
+        let passed: Vec<u8> = output.bytes().flat_map(|byte| filter.filter(&[byte])).collect();
         assert_eq!(String::from_utf8(passed).unwrap(), "\x1b[31m£éab]cd");
     }
 }

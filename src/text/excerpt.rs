@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::words::count;
+use super::count;
 
 const MAX_LINE_CHARS: usize = 400;
 const HEAD_LINES: usize = 5;

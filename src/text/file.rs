@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use crate::problem::Problem;
+use crate::error::UserError;
 
 /// Reads a file with `read_text`.
 pub fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
     let name = path.display().to_string();
     let unreadable =
-        || Problem::input(format!("cannot read {name}"), "check the path and its permissions");
+        || UserError::input(format!("cannot read {name}"), "check the path and its permissions");
     read_text(std::fs::File::open(path).with_context(unreadable)?, &name, max_bytes)
 }
 
@@ -21,14 +21,14 @@ pub fn read_text(from: impl Read, name: &str, max_bytes: u64) -> Result<String> 
     let mut bytes = Vec::new();
     from.take(max_bytes + 1)
         .read_to_end(&mut bytes)
-        .with_context(|| Problem::input(format!("cannot read {name}"), "name a text file"))?;
+        .with_context(|| UserError::input(format!("cannot read {name}"), "name a text file"))?;
     if bytes.len() as u64 > max_bytes {
         let message = format!("{name} is larger than the limit of {} MiB", max_bytes >> 20);
-        bail!(Problem::input(message, "shorten it, or check that it is the file that you meant"));
+        bail!(UserError::input(message, "shorten it, or check that it is the file that you meant"));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed || text.contains('\0') {
-        bail!(Problem::input(format!("{name} is not UTF-8 text"), "save it as UTF-8"));
+        bail!(UserError::input(format!("{name} is not UTF-8 text"), "save it as UTF-8"));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -115,9 +115,9 @@ pub fn digest(bytes: &[u8]) -> String {
 
 /// Finds and redacts the secrets that this process was given, and must not pass on.
 #[derive(Clone, Default)]
-pub struct Known(Vec<SecretString>);
+pub struct Redactor(Vec<SecretString>);
 
-impl Known {
+impl Redactor {
     /// Adds a secret, unless it is too short to tell from ordinary text.
     pub fn add(&mut self, secret: &SecretString) {
         if secret.expose_secret().len() >= MIN_KNOWN_BYTES {
@@ -130,7 +130,7 @@ impl Known {
     }
 
     /// Whether the bytes contain any of the secrets.
-    pub fn appear_in(&self, bytes: &[u8]) -> bool {
+    pub fn finds_secret_in(&self, bytes: &[u8]) -> bool {
         self.values().any(|value| bytes.contains_str(value))
     }
 

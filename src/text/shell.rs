@@ -1,7 +1,7 @@
 //! Quotes and splits the words of shell commands.
 
 /// Quotes text as one shell word. Plain text is left bare, since users read and paste the result.
-pub fn shell_word(text: &str) -> String {
+pub fn shell_quote(text: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=@+,".contains(c);
     if !text.is_empty() && text.chars().all(plain) {
         return text.to_owned();

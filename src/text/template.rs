@@ -4,7 +4,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind};
 use serde_json::{Map, Value};
 
-use super::shell::shell_word;
+use super::shell_quote;
 
 /// Ends a loop that would not end by itself.
 const MAX_INSTRUCTIONS: u64 = 1_000_000;
@@ -16,7 +16,7 @@ pub fn environment() -> Environment<'static> {
     minijinja_contrib::add_to_environment(&mut environment);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.add_filter("quote", |text: String| shell_word(&text));
+    environment.add_filter("quote", |text: String| shell_quote(&text));
     environment.set_fuel(Some(MAX_INSTRUCTIONS));
     environment
 }

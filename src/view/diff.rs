@@ -5,9 +5,8 @@ use std::io::{BufRead, Read};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::journal::Oid;
-use crate::journal::event::DiffStat;
-use crate::workspace::{FileStat, Store};
+use crate::git::{FileStat, Store};
+use crate::model::{DiffStat, Oid};
 
 const MAX_LINE_BYTES: u64 = 2000;
 /// What a line and a file cost to show, besides their text.
@@ -35,7 +34,7 @@ pub struct FileDiff {
 /// One line of a file's diff.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Row {
-    pub kind: Kind,
+    pub kind: RowKind,
     /// The line's number: in the old file for a removed line, and otherwise in the new one.
     pub number: Option<u64>,
     pub text: String,
@@ -43,7 +42,7 @@ pub struct Row {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum RowKind {
     Added,
     Removed,
     Same,
@@ -127,7 +126,7 @@ struct LineNumbers {
 /// Parses a line of a patch, unless it is not shown. `numbers` is set once a hunk has begun.
 fn parse_row(line: &[u8], numbers: &mut Option<LineNumbers>) -> Option<Row> {
     let line = String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(line));
-    let note = |text: &str| Some(Row { kind: Kind::Note, number: None, text: text.to_owned() });
+    let note = |text: &str| Some(Row { kind: RowKind::Note, number: None, text: text.to_owned() });
     let kind = match (line.as_bytes().first()?, numbers.is_some()) {
         (b'@', _) => {
             let start =
@@ -135,9 +134,9 @@ fn parse_row(line: &[u8], numbers: &mut Option<LineNumbers>) -> Option<Row> {
             *numbers = Some(LineNumbers { old: start(1)?, new: start(2)? });
             return note(&line);
         }
-        (b'+', true) => Kind::Added,
-        (b'-', true) => Kind::Removed,
-        (b' ', true) => Kind::Same,
+        (b'+', true) => RowKind::Added,
+        (b'-', true) => RowKind::Removed,
+        (b' ', true) => RowKind::Same,
         (_, true) => return note(&line),
         (b'B', false) => return note("A binary file"),
         _ if line.starts_with("new ") && line.ends_with("120000") => {
@@ -150,9 +149,9 @@ fn parse_row(line: &[u8], numbers: &mut Option<LineNumbers>) -> Option<Row> {
         _ => return None,
     };
     let LineNumbers { old, new } = numbers.as_mut()?;
-    let number = Some(if kind == Kind::Removed { *old } else { *new });
-    *old += u64::from(kind != Kind::Added);
-    *new += u64::from(kind != Kind::Removed);
+    let number = Some(if kind == RowKind::Removed { *old } else { *new });
+    *old += u64::from(kind != RowKind::Added);
+    *new += u64::from(kind != RowKind::Removed);
     Some(Row { kind, number, text: line[1..].to_owned() })
 }
 
@@ -179,10 +178,10 @@ mod tests {
         assert_eq!(
             rows,
             [
-                (Kind::Removed, Some(7), "-- x"),
-                (Kind::Added, Some(9), "++ y"),
-                (Kind::Added, Some(10), "diff z"),
-                (Kind::Same, Some(11), "ok"),
+                (RowKind::Removed, Some(7), "-- x"),
+                (RowKind::Added, Some(9), "++ y"),
+                (RowKind::Added, Some(10), "diff z"),
+                (RowKind::Same, Some(11), "ok"),
             ]
         );
     }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::line::Tone;
-use crate::config::units::Span;
-use crate::journal::event::{DiffStat, Outcome};
+use super::Tone;
+use crate::config::units::HumanDuration;
+use crate::model::{DiffStat, Outcome};
 use crate::text;
 
 /// US dollars, with four decimals for less than ten cents.
@@ -28,7 +28,7 @@ pub(super) fn tone_of(outcome: Outcome) -> Tone {
 
 /// A duration, rounded for reading.
 pub(super) fn time(duration: Duration) -> String {
-    Span(duration).rounded()
+    HumanDuration(duration).rounded()
 }
 
 /// The same for a number of milliseconds.

@@ -5,7 +5,8 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, escape_formatter};
 use serde::Serialize;
 
-use super::format::{money, time_ms};
+use super::format::time_ms;
+use super::money;
 use crate::text;
 
 /// Renders a template. Line ends in values are escaped too, so a template prints text line by line.
@@ -17,7 +18,7 @@ pub fn render(template: &'static str, values: &impl Serialize) -> Result<String>
     engine.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     engine.set_formatter(|out, state, value| match value.as_str() {
         Some(text) if !value.is_safe() => {
-            escape_formatter(out, state, &Value::from(text::reveal(text)))
+            escape_formatter(out, state, &Value::from(text::escape_invisible(text)))
         }
         _ => escape_formatter(out, state, value),
     });

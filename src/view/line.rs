@@ -4,7 +4,7 @@ use std::fmt;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::text::defuse_line;
+use crate::text::sanitize_line;
 
 /// The colour or weight of some text. It only repeats what the words say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -33,7 +33,7 @@ impl Line {
 
     /// Appends a part.
     pub fn and(mut self, tone: Tone, text: impl AsRef<str>) -> Self {
-        self.0.push((tone, defuse_line(text.as_ref())));
+        self.0.push((tone, sanitize_line(text.as_ref())));
         self
     }
 

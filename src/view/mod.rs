@@ -22,9 +22,12 @@ pub use format::{diff_stat, money};
 pub use line::{Line, Tone};
 pub use patch::{patch_line, print_patch};
 pub use progress::{check_result, describe, findings, last_verdict};
-pub use queue::{queue_news, task_trail};
+pub use queue::{queue_event_line, task_history};
 pub use report::{is_report, report};
-pub use stdout::{if_anyone_reads, is_reader_gone, print, print_bytes, print_json, print_table};
+pub use stdout::{
+    ignore_closed_stdout, is_stdout_closed, print, print_bytes, print_json, print_table,
+};
 pub use summary::summarize;
 pub use terminal::Terminal;
-pub use watch::{Scope, watch};
+pub use watch::runs::Scope;
+pub use watch::watch;

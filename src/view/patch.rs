@@ -6,10 +6,10 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use bstr::io::BufReadExt;
 
-use super::line::{Line, Tone};
-use super::stdout::{map_broken_pipe, print};
-use crate::journal::Oid;
-use crate::workspace::Store;
+use super::stdout::map_broken_pipe;
+use super::{Line, Tone, print};
+use crate::git::Store;
+use crate::model::Oid;
 
 pub fn print_patch(store: &Store, from: &Oid, to: &Oid) -> Result<()> {
     if !io::stdout().is_terminal() {

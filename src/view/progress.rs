@@ -1,17 +1,18 @@
 //! Turns each journal record into progress lines, during a run and in `logs`.
 
-use super::format::{diff_stat, time, time_ms};
-use super::line::Line;
-use super::line::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
-use crate::agent;
+use super::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
+use super::format::{time, time_ms};
+use super::{Line, diff_stat};
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::until::Until;
-use crate::journal::event::{
-    ActivityKind, CheckRun, Claim, Decision, Flag, Lineage, Progress, Refusal, Start, all_passed,
-};
+use crate::journal::event::ActivityKind;
 use crate::journal::{Event, Record, RunState};
-use crate::text;
+use crate::model::{
+    CheckRun, ChecklistProgress, Claim, GuardRefusal, GuardWarning, Lineage, ReviewDecision,
+    RunHeader, all_passed,
+};
+use crate::{agent, text};
 
 /// How many lines of a failed check's output are shown. The agent gets more, and the log file has
 /// all.
@@ -19,26 +20,26 @@ const OUTPUT_LINES: usize = 12;
 
 /// The lines to show for a record, if any. `state` includes the record.
 pub fn describe(record: &Record, state: &RunState) -> Vec<Line> {
-    let settings = &state.start.settings;
+    let settings = &state.header.settings;
     let line = |tone, text: String| vec![Line::new(tone, text)];
     match &record.event {
         Event::Started(start) => started(start),
         Event::Resumed { .. } => {
             let iterations = text::count(state.iterations(), "iteration");
-            line(Strong, format!("Resuming run {} after {iterations}", state.start.run))
+            line(Strong, format!("Resuming run {} after {iterations}", state.header.run))
         }
         Event::Notice { text } => line(Plain, text.clone()),
         Event::Warning { text } => vec![Line::labelled(Warning, "warning", text)],
         Event::Baseline { checks } if !all_passed(checks) => vec![failing_baseline(checks)],
         Event::IterationStarted { iteration, agent } => {
             let agent =
-                if state.start.agents.len() > 1 { format!(" ({agent})") } else { String::new() };
+                if state.header.agents.len() > 1 { format!(" ({agent})") } else { String::new() };
             vec![Line::default(), Line::new(Strong, format!("Iteration {iteration}{agent}"))]
         }
         Event::Progressed(progress) => vec![checklist_progress(*progress, state)],
         Event::StepStarted { step } => {
             let name = state.current_step().map_or("", |step| &step.name);
-            let steps = state.start.purpose.steps().len();
+            let steps = state.header.purpose.steps().len();
             let heading = format!("Step {} of {steps}: {name}", step + 1);
             vec![Line::default(), Line::new(Strong, heading)]
         }
@@ -118,8 +119,8 @@ fn failing_baseline(checks: &[CheckRun]) -> Line {
     Line::labelled(Warning, "note", note)
 }
 
-fn checklist_progress(progress: Progress, state: &RunState) -> Line {
-    let what = match state.start.settings.until.iter().find(|until| until.path().is_some()) {
+fn checklist_progress(progress: ChecklistProgress, state: &RunState) -> Line {
+    let what = match state.header.settings.until.iter().find(|until| until.path().is_some()) {
         Some(Until::Bdd(_)) => "Features",
         Some(Until::Prd(_)) => "Stories",
         _ => "Plan",
@@ -128,7 +129,7 @@ fn checklist_progress(progress: Progress, state: &RunState) -> Line {
     Line::new(Strong, format!("{indent}{what}: {progress} done"))
 }
 
-fn review_decision(decision: &Decision) -> Line {
+fn review_decision(decision: &ReviewDecision) -> Line {
     let result = if decision.discard { "Discarded" } else { "Accepted" };
     match &decision.note {
         Some(note) => Line::plain(format!("  {result}, with the note: {note}")),
@@ -136,7 +137,7 @@ fn review_decision(decision: &Decision) -> Line {
     }
 }
 
-fn started(start: &Start) -> Vec<Line> {
+fn started(start: &RunHeader) -> Vec<Line> {
     let first = &start.agents[0];
     let agent = if first.agent == agent::COMMAND { "your command" } else { &first.agent };
     let from = match &start.origin.head {
@@ -183,11 +184,11 @@ pub fn last_verdict(state: &RunState) -> Vec<Line> {
         ));
     }
     for check in &verdict.checks {
-        lines.extend(check_result(check, verdict.clean, &state.start.settings));
+        lines.extend(check_result(check, verdict.clean, &state.header.settings));
     }
     if verdict.claim == Claim::Done
         && verdict.passed.is_none()
-        && !state.start.settings.checks_suffice()
+        && !state.header.settings.checks_suffice()
         && state.is_at_last_step()
         && !state.last.as_ref().is_some_and(|last| last.is_attended)
     {
@@ -197,7 +198,7 @@ pub fn last_verdict(state: &RunState) -> Vec<Line> {
 }
 
 /// A line for each refusal and each warning of the guards.
-pub fn findings(refusals: &[Refusal], warnings: &[Flag]) -> Vec<Line> {
+pub fn findings(refusals: &[GuardRefusal], warnings: &[GuardWarning]) -> Vec<Line> {
     let mut lines = Vec::new();
     for refusal in refusals {
         lines.push(Line::new(Bad, format!("  ✗ Refused {}: {}", refusal.path, refusal.reason)));

@@ -1,20 +1,19 @@
 //! The progress lines of a queue, and the history of one task.
 
-use super::format::money;
-use super::line::{Line, Tone};
+use super::{Line, Tone, money};
 use crate::journal::Event;
-use crate::queue::{Entry, News, Status, TaskEvent, TaskHistory};
+use crate::queue::{AuditEntry, QueueEvent, Status, TaskEvent, TaskHistory};
 use crate::text;
 
 /// The line to show for an event of the queue. `None` for events that are too frequent to show.
-pub fn queue_news(event: News) -> Option<Line> {
+pub fn queue_event_line(event: QueueEvent) -> Option<Line> {
     let task_line = |task: &str, tone, text: String| {
         Line::new(Tone::Quiet, format!("[{task}] ")).and(tone, text)
     };
     Some(match event {
-        News::Note(text) => Line::plain(text),
-        News::Warning(text) => Line::labelled(Tone::Warning, "warning", text),
-        News::Run { task, record, state } => match &record.event {
+        QueueEvent::Note(text) => Line::plain(text),
+        QueueEvent::Warning(text) => Line::labelled(Tone::Warning, "warning", text),
+        QueueEvent::Run { task, record, state } => match &record.event {
             Event::Judged(verdict) => {
                 let result = if verdict.passed.is_some() { "passed" } else { "did not pass" };
                 task_line(task, Tone::Plain, format!("iteration {} {result}", state.iterations()))
@@ -23,7 +22,7 @@ pub fn queue_news(event: News) -> Option<Line> {
             Event::Waiting { .. } => task_line(task, Tone::Warning, state.activity()),
             _ => return None,
         },
-        News::Trail(Entry { task, event, .. }) => {
+        QueueEvent::Audit(AuditEntry { task, event, .. }) => {
             let (tone, text) = describe(event)?;
             task_line(task, tone, text)
         }
@@ -54,7 +53,7 @@ fn describe(event: &TaskEvent) -> Option<(Tone, String)> {
 
 /// Describes a task's status, runs and results. Without `in_full`, it leaves out a success's
 /// reason, and all but three warnings of each run.
-pub fn task_trail(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
+pub fn task_history(id: &str, task: &TaskHistory, in_full: bool) -> Vec<Line> {
     let heading =
         Line::new(Tone::Strong, id).and(Tone::Plain, format!("  {}  {}", task.status, task.title));
     let mut details = Vec::new();

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::line::{Line, Tone};
-use crate::text::defuse_json;
+use super::{Line, Tone};
+use crate::text::sanitize_json;
 
 /// The error for a standard output that its reader has closed, as `head` does.
 #[derive(Debug)]
-struct ReaderGone;
+struct StdoutClosed;
 
-impl fmt::Display for ReaderGone {
+impl fmt::Display for StdoutClosed {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("standard output is closed")
     }
@@ -22,21 +22,21 @@ impl fmt::Display for ReaderGone {
 /// other broken pipe.
 pub(super) fn map_broken_pipe<T>(result: io::Result<T>) -> Result<()> {
     match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => anyhow::bail!(ReaderGone),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => anyhow::bail!(StdoutClosed),
         other => Ok(other.map(drop)?),
     }
 }
 
 /// Whether the error is only that standard output was closed.
-pub fn is_reader_gone(error: &anyhow::Error) -> bool {
-    error.is::<ReaderGone>()
+pub fn is_stdout_closed(error: &anyhow::Error) -> bool {
+    error.is::<StdoutClosed>()
 }
 
 /// Ignores a closed standard output. For a command whose exit code must give its verdict, whether
 /// or not anyone reads to the end.
-pub fn if_anyone_reads(printed: Result<()>) -> Result<()> {
+pub fn ignore_closed_stdout(printed: Result<()>) -> Result<()> {
     match printed {
-        Err(error) if is_reader_gone(&error) => Ok(()),
+        Err(error) if is_stdout_closed(&error) => Ok(()),
         other => other,
     }
 }
@@ -52,7 +52,7 @@ pub fn print(lines: &[Line]) -> Result<()> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    map_broken_pipe(writeln!(io::stdout(), "{}", defuse_json(&serde_json::to_string(value)?)))
+    map_broken_pipe(writeln!(io::stdout(), "{}", sanitize_json(&serde_json::to_string(value)?)))
 }
 
 /// Prints rows in aligned columns. The first row is the heading.

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::format::{diff_stat, money, time, tone_of};
-use super::line::{Line, Tone};
+use super::format::{time, tone_of};
+use super::{Line, Tone, diff_stat, money};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
+use crate::git::{FileStat, Store};
 use crate::journal::RunState;
-use crate::journal::event::{CheckRun, Guard, NetworkRefusal, Outcome, Refusal, Stop};
-use crate::text::{self, shell_word};
-use crate::workspace::{FileStat, Store};
+use crate::journal::event::NetworkRefusal;
+use crate::model::{CheckRun, Guard, GuardRefusal, Outcome, Stop};
+use crate::text::{self, shell_quote};
 
 /// The most items that a section shows.
 const MAX_ITEMS: usize = 10;
@@ -47,7 +48,7 @@ pub fn summarize(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Lin
 /// The summary below its first line. A section may have no items.
 pub(super) fn sections(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<Section>> {
     let iterations = text::count(state.iterations(), "iteration");
-    let run = format!("{}, {iterations} in {}", state.start.run, time(state.active));
+    let run = format!("{}, {iterations} in {}", state.header.run, time(state.working_time));
     let section = |label, items| Section { label, items };
     Ok(vec![
         section("Review", needs_attention(state, store)),
@@ -70,7 +71,7 @@ fn needs_attention(state: &RunState, store: &Store) -> Vec<String> {
         items.push(format!("an open item vanished: {name}"));
     }
     items.extend(left_out(state, store));
-    for warning in &state.flags {
+    for warning in &state.guard_warnings {
         items.push(format!("{}: {}", warning.path, warning.text));
     }
     for check in state.tip_verified.iter().flatten().filter(|check| check.found_no_tests) {
@@ -90,9 +91,9 @@ fn left_out(state: &RunState, store: &Store) -> Vec<String> {
     }
     let mut items = vec![format!("the result lacks the agent's work in {}", text::list(&work, 5))];
     if let Some(bundle) = state.side_work.unmerged_bundle() {
-        let place = if state.start.settings.no_git { ", into any repository" } else { "" };
-        let file = shell_word(&store.bundle_file(bundle).to_string_lossy());
-        let run = &state.start.run;
+        let place = if state.header.settings.no_git { ", into any repository" } else { "" };
+        let file = shell_quote(&store.bundle_file(bundle).to_string_lossy());
+        let run = &state.header.run;
         items.push(format!(
             "to get it, unchecked and unfiltered{place}: git fetch --no-tags {file} 'refs/*:refs/remotes/{run}/*'"
         ));
@@ -103,7 +104,7 @@ fn left_out(state: &RunState, store: &Store) -> Vec<String> {
 fn progress(state: &RunState) -> Vec<String> {
     let mut items = Vec::new();
     if let Some(step) = state.current_step() {
-        let steps = state.start.purpose.steps().len();
+        let steps = state.header.purpose.steps().len();
         items.push(format!("step {} of {steps}: {}", state.step_index() + 1, step.name));
     }
     if let Some(progress) = state.progress {
@@ -130,18 +131,20 @@ fn result(state: &RunState, stop: &Stop, store: &Store) -> Result<Vec<String>> {
 
 /// Says how much work has passed, and where it is.
 fn passed_work(state: &RunState, is_complete: bool, store: &Store) -> Result<String> {
-    let has_result = is_complete && !state.start.is_replay();
+    let has_result = is_complete && !state.header.is_replay();
     if state.commits == 0 && has_result {
         return Ok("nothing changed, so there is no branch".into());
     }
     if state.commits == 0 {
         return Ok("nothing has passed or landed".into());
     }
-    let files = store.file_stats(&state.start.origin.commit, &state.tip)?;
+    let files = store.file_stats(&state.header.origin.commit, &state.tip)?;
     let commits = text::count(state.commits, "commit");
     let work = format!("{commits} ({})", diff_stat(FileStat::total(&files)));
     Ok(match &state.landed {
-        Some(_) if state.lasting_landing().is_none() => format!("{work}, for the queue to deliver"),
+        Some(_) if state.permanent_landing().is_none() => {
+            format!("{work}, for the queue to deliver")
+        }
         Some(landing) if landing.commit == state.tip => {
             format!("{work} on the branch {}", landing.branch)
         }
@@ -154,7 +157,7 @@ fn passed_work(state: &RunState, is_complete: bool, store: &Store) -> Result<Str
 }
 
 fn checks(state: &RunState) -> Vec<String> {
-    let settings = &state.start.settings;
+    let settings = &state.header.settings;
     let describe = |check: &CheckRun| match &check.obstacle {
         _ if check.end.is_success() => format!("✓ {}", check.command),
         Some(obstacle) => format!("✗ {}: {obstacle}", check.command),
@@ -162,7 +165,7 @@ fn checks(state: &RunState) -> Vec<String> {
     };
     match state.last_verdict() {
         Some(verdict) if verdict.is_pending() => vec!["not run: the step is not done yet".into()],
-        _ if !state.start.is_checked() && state.is_at_last_step() => {
+        _ if !state.header.is_checked() && state.is_at_last_step() => {
             if state.current_step().is_some() {
                 vec!["none for the last step, so the final files are unchecked".into()]
             } else {
@@ -183,11 +186,11 @@ fn checks(state: &RunState) -> Vec<String> {
 }
 
 fn cost(state: &RunState) -> String {
-    if state.start.metered {
+    if state.header.metered {
         let spent = state.spent();
         let tokens = spent.tokens;
         format!("{} ({} tokens in, {} out)", money(spent.cost_usd), tokens.input, tokens.output)
-    } else if state.start.settings.replies.is_some() {
+    } else if state.header.settings.replies.is_some() {
         "none: the replies were recorded".into()
     } else {
         "not metered".into()
@@ -196,9 +199,9 @@ fn cost(state: &RunState) -> String {
 
 /// How the starting files differ from the checkout's `HEAD`.
 fn starting_point(state: &RunState) -> Vec<String> {
-    let origin = &state.start.origin;
+    let origin = &state.header.origin;
     let mut items = Vec::new();
-    if origin.head.as_ref() != Some(&origin.commit) && !state.start.settings.no_git {
+    if origin.head.as_ref() != Some(&origin.commit) && !state.header.settings.no_git {
         let mut item = String::from("from a commit of your uncommitted changes");
         if !origin.untracked.is_empty() {
             item += &format!(", with the untracked {}", text::list(&origin.untracked, 8));
@@ -223,11 +226,11 @@ fn refusals(state: &RunState) -> Vec<String> {
             items.push(refused_host(to, refusal));
         }
     }
-    items.extend(state.refused_at_model_door.iter().cloned());
+    items.extend(state.refused_by_model_proxy.iter().cloned());
     items
 }
 
-fn refused_file(refusal: &Refusal) -> String {
+fn refused_file(refusal: &GuardRefusal) -> String {
     let hint = match refusal.guard {
         Guard::Protected | Guard::WeakenedTests => " (--unprotect allows it)",
         Guard::Secret => " (--allow-secret allows it)",
@@ -238,7 +241,7 @@ fn refused_file(refusal: &Refusal) -> String {
 }
 
 fn refused_host(to: &Endpoint, refusal: &NetworkRefusal) -> String {
-    let pattern = shell_word(&to.as_pattern());
+    let pattern = shell_quote(&to.as_pattern());
     match refusal {
         NetworkRefusal::Unlisted
         | NetworkRefusal::NotReadOnly(_)
@@ -254,7 +257,7 @@ fn refused_host(to: &Endpoint, refusal: &NetworkRefusal) -> String {
 
 /// The commands that the user may want next.
 fn next_commands(state: &RunState, stop: &Stop) -> Vec<String> {
-    let run = &state.start.run;
+    let run = &state.header.run;
     if stop.outcome == Outcome::Running {
         return vec![format!("ralphbox logs {run} -f"), format!("ralphbox stop {run}")];
     }
@@ -262,10 +265,10 @@ fn next_commands(state: &RunState, stop: &Stop) -> Vec<String> {
     let can_apply = state.commits > 0 && state.applied.as_ref() != Some(&state.tip);
     let diff = diff_command(state, is_complete);
     let mut commands = Vec::new();
-    if state.start.is_replay() {
+    if state.header.is_replay() {
         commands.extend(diff);
-    } else if let Some(task) = &state.start.queue_task {
-        commands.push(format!("ralphbox queue status {}", shell_word(task)));
+    } else if let Some(task) = &state.header.queue_task {
+        commands.push(format!("ralphbox queue status {}", shell_quote(task)));
         commands.extend(diff);
     } else if is_complete {
         commands.extend(diff);
@@ -287,10 +290,10 @@ fn next_commands(state: &RunState, stop: &Stop) -> Vec<String> {
 
 /// The command that shows the run's work, if there is any.
 fn diff_command(state: &RunState, is_complete: bool) -> Option<String> {
-    let run = &state.start.run;
+    let run = &state.header.run;
     if is_complete && state.commits > 0 {
         Some(format!("ralphbox diff {run}"))
-    } else if !is_complete && state.work != state.start.origin.commit {
+    } else if !is_complete && state.work != state.header.origin.commit {
         Some(format!("ralphbox diff {run} --unchecked"))
     } else {
         None

@@ -7,16 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
-use super::format::money;
 use super::github::{self, Groups};
-use super::line::{Line, Tone};
-use super::progress::describe;
+use super::{Line, Tone, describe, money};
 use crate::backlog::Backlog;
-use crate::config::units::Span;
+use crate::config::units::HumanDuration;
+use crate::error::UserError;
 use crate::journal::{Event, Observer, Record, RunState};
-use crate::problem::Problem;
-use crate::sandbox::docker::Progress;
-use crate::text::defuse_line;
+use crate::sandbox::docker::ImageProgress;
+use crate::text::sanitize_line;
 
 const GAP_NOTICE: &str = "[some progress is left out; `ralphbox logs` has all of it]\n";
 
@@ -35,7 +33,7 @@ pub struct Terminal {
 
 impl Terminal {
     /// Prints lines. A run goes on when nobody reads its progress any more, so errors are ignored.
-    pub fn say(&self, lines: &[Line]) {
+    pub fn print(&self, lines: &[Line]) {
         self.write(&lines.iter().map(|line| format!("{line}\n")).collect::<String>());
     }
 
@@ -61,7 +59,7 @@ impl Terminal {
             return;
         }
         let terminal = self.clone();
-        let text = defuse_line(text);
+        let text = sanitize_line(text);
         self.backlog.push(text.len(), move || {
             let mut status = terminal.status.lock().unwrap_or_else(PoisonError::into_inner);
             status.get_or_insert_with(|| terminal.spinner()).set_message(text);
@@ -73,8 +71,11 @@ impl Terminal {
         let write_rest = move |_: &ProgressState, to: &mut dyn std::fmt::Write| {
             let end = *countdown.lock().unwrap_or_else(PoisonError::into_inner);
             if let Some(rest) = end.and_then(|end| end.duration_since(SystemTime::now()).ok()) {
-                let _ =
-                    write!(to, "waiting {} more: ", Span(Duration::from_secs(rest.as_secs() + 1)));
+                let _ = write!(
+                    to,
+                    "waiting {} more: ",
+                    HumanDuration(Duration::from_secs(rest.as_secs() + 1))
+                );
             }
         };
         let style = ProgressStyle::with_template("{spinner} {rest}{wide_msg}")
@@ -102,10 +103,10 @@ impl Terminal {
     }
 
     /// Shows the progress of pulling or building an image.
-    pub fn image_progress(&self, progress: Progress) {
+    pub fn image_progress(&self, progress: ImageProgress) {
         match progress {
-            Progress::Step(text) => self.say(&[Line::plain(text)]),
-            Progress::Detail(text) => self.set_status(text),
+            ImageProgress::Step(text) => self.print(&[Line::plain(text)]),
+            ImageProgress::Detail(text) => self.set_status(text),
         }
     }
 
@@ -116,7 +117,7 @@ impl Terminal {
             let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
             self.write(&groups.wrap(record, state, &lines));
         } else {
-            self.say(&lines);
+            self.print(&lines);
         }
         self.publish(record, state);
     }
@@ -124,7 +125,7 @@ impl Terminal {
     /// Under GitHub Actions, updates the job's summary and the step's outputs.
     pub fn publish(&self, record: &Record, state: &RunState) {
         if let Err(error) = github::publish(record, state) {
-            self.say(&[Line::labelled(Tone::Warning, "warning", format!("{error:#}"))]);
+            self.print(&[Line::labelled(Tone::Warning, "warning", format!("{error:#}"))]);
         }
     }
 
@@ -144,9 +145,9 @@ impl Terminal {
             self.set_status("cleaning up");
         } else if let Some((reason, _)) = &state.waiting {
             self.set_status(reason);
-        } else if state.start.metered {
-            let spent = money(state.settled.cost_usd);
-            let limit = money(state.start.settings.max_cost.0);
+        } else if state.header.metered {
+            let spent = money(state.charged.cost_usd);
+            let limit = money(state.header.settings.max_cost.0);
             self.set_status(&format!("{}, {spent} of {limit}", state.activity()));
         } else {
             self.set_status(&state.activity());
@@ -158,9 +159,9 @@ impl Terminal {
         self.clear_status();
         self.write(self.groups.lock().unwrap_or_else(PoisonError::into_inner).close());
         let mut lines = vec![Line::labelled(Tone::Bad, "error", format!("{error:#}"))];
-        if let Some(hint) = Problem::hint_for(error) {
+        if let Some(hint) = UserError::hint_for(error) {
             lines.push(Line::labelled(Tone::Strong, "hint", hint));
         }
-        self.say(&lines);
+        self.print(&lines);
     }
 }

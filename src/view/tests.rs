@@ -4,10 +4,11 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::journal::event::{Flag, Guard, Landing, Outcome, Stop};
+use crate::git::Store;
+use crate::journal::event::Landing;
 use crate::journal::testing::{TestRun, Turn};
-use crate::journal::{Event, Oid, RunFolder, RunId};
-use crate::workspace::Store;
+use crate::journal::{Event, RunFolder};
+use crate::model::{Guard, GuardWarning, Oid, Outcome, RunId, Stop};
 
 /// Makes a run store in this folder, and returns its three commits. Each adds a file to the last.
 fn three_commits(folder: &RunFolder) -> [Oid; 3] {
@@ -47,7 +48,7 @@ fn the_summary_of_each_kind_of_ending() {
     };
     let complete = || Stop::new(Outcome::Complete, "the agent is done and the checks pass");
     let mut flagged = Turn::passing(first.clone()).leaving_branch("side", second.clone());
-    flagged.verdict.flags.push(Flag {
+    flagged.verdict.flags.push(GuardWarning {
         guard: Guard::WeakenedTests,
         path: "test_leap.py".into(),
         text: "gains a skip marker".into(),

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::line::Tone;
-use crate::journal::event::{AgentEnd, Verdict, all_passed};
-use crate::journal::{Event, Oid, Reader, Record, RunFolder, RunState};
+use super::Tone;
+use crate::journal::{Event, JournalReader, Record, RunFolder, RunState};
+use crate::model::{AgentEnd, Oid, Verdict, all_passed};
 use crate::text;
 
 /// How many different refusals of each kind are listed. An agent can be refused without end, and
@@ -18,17 +18,17 @@ const MAX_REFUSALS: usize = 100;
 /// A second fold of a journal, which keeps every iteration.
 #[derive(Default)]
 pub struct Timeline {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TimelineEntry>,
     /// The distinct refusals, in the order in which each first came.
     pub refusals: Vec<Refused>,
     /// How many refusals there was no room for.
     pub unlisted_refusals: u64,
     /// How many of each kind `refusals` has.
-    listed: BTreeMap<Barrier, usize>,
+    listed: BTreeMap<RefusalKind, usize>,
 }
 
 /// An iteration, with any earlier attempts that the provider cut short.
-pub struct Entry {
+pub struct TimelineEntry {
     pub number: u32,
     pub agent: String,
     /// The name of its workflow step.
@@ -51,7 +51,7 @@ pub struct Entry {
 
 /// The kind of thing that was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Barrier {
+pub enum RefusalKind {
     Network,
     Tool,
     File,
@@ -60,7 +60,7 @@ pub enum Barrier {
 /// One distinct refusal, with how often it happened.
 #[derive(Serialize)]
 pub struct Refused {
-    pub barrier: Barrier,
+    pub barrier: RefusalKind,
     pub what: String,
     pub why: String,
     pub times: u64,
@@ -90,7 +90,7 @@ impl Mark {
     }
 }
 
-impl Entry {
+impl TimelineEntry {
     pub fn mark(&self) -> Mark {
         if self.is_discarded {
             Mark { sign: "←", word: "discarded", tone: Tone::Quiet }
@@ -122,7 +122,7 @@ impl Timeline {
         folder: &RunFolder,
         mut visit: impl FnMut(&Record, &RunState, &Self),
     ) -> Result<(Self, RunState)> {
-        let mut reader = Reader::open(folder)?;
+        let mut reader = JournalReader::open(folder)?;
         let mut next = reader.next_record()?;
         let mut state = RunState::new(next.as_ref().context("the journal is empty")?)?;
         let mut timeline = Self::default();
@@ -143,7 +143,7 @@ impl Timeline {
         if let Some(entry) = self.entries.last_mut()
             && entry.verdict.is_none()
         {
-            entry.ended = state.active;
+            entry.ended = state.working_time;
             entry.usd_after = state.spent().cost_usd;
             match &record.event {
                 Event::AgentEnded(end) => entry.agent_end = Some(end.clone()),
@@ -154,7 +154,7 @@ impl Timeline {
         }
         match &record.event {
             Event::Connection { to, refusal: Some(why), .. } => {
-                self.add_refusal(Barrier::Network, &to.to_string(), &why.to_string())
+                self.add_refusal(RefusalKind::Network, &to.to_string(), &why.to_string())
             }
             Event::Reviewed(decision) => {
                 if let Some(last) = self.entries.last_mut() {
@@ -180,11 +180,11 @@ impl Timeline {
                 }
             }
             Event::ModelRefused { what } => {
-                self.add_refusal(Barrier::Tool, what, "the policy does not allow it")
+                self.add_refusal(RefusalKind::Tool, what, "the policy does not allow it")
             }
             Event::Judged(verdict) => {
                 for refusal in &verdict.refusals {
-                    self.add_refusal(Barrier::File, &refusal.path, &refusal.reason);
+                    self.add_refusal(RefusalKind::File, &refusal.path, &refusal.reason);
                 }
             }
             _ => {}
@@ -194,12 +194,12 @@ impl Timeline {
     fn begin_entry(&mut self, number: u32, agent: &str, state: &RunState) {
         let voided = self.entries.pop_if(|entry| entry.verdict.is_none());
         let spent = state.spent().cost_usd;
-        self.entries.push(Entry {
+        self.entries.push(TimelineEntry {
             number,
             agent: agent.to_owned(),
             step: state.current_step().map(|step| step.name.clone()),
-            began: voided.as_ref().map_or(state.active, |entry| entry.began),
-            ended: state.active,
+            began: voided.as_ref().map_or(state.working_time, |entry| entry.began),
+            ended: state.working_time,
             usd_before: voided.as_ref().map_or(spent, |entry| entry.usd_before),
             usd_after: voided.as_ref().map_or(spent, |entry| entry.usd_after),
             before: state.iteration_base.clone(),
@@ -211,7 +211,7 @@ impl Timeline {
         });
     }
 
-    fn add_refusal(&mut self, barrier: Barrier, what: &str, why: &str) {
+    fn add_refusal(&mut self, barrier: RefusalKind, what: &str, why: &str) {
         let is_same =
             |old: &&mut Refused| old.barrier == barrier && old.what == what && old.why == why;
         let listed = self.listed.entry(barrier).or_default();

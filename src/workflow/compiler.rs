@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use serde_saphyr::{Location, Spanned};
 
-use super::file::{self, Lifecycle, Task, Text, problem_at};
+use super::Lifecycle;
+use super::file::{self, Task, Text, problem_at};
 use super::parameters::Parameters;
 use crate::config::{toml_file, trust};
-use crate::journal::purpose::{Check, Conversation, Criteria, LoopUntil, Precondition, Step};
-use crate::problem::Problem;
+use crate::error::UserError;
+use crate::model::step::{Conversation, LoopUntil, Precondition, WorkflowStep};
+use crate::model::{Check, Criteria};
 
 const MAX_SYNCED_BYTES: u64 = 256 << 20;
 
@@ -24,7 +26,7 @@ pub struct Compiler<'a> {
     pub parameters: Parameters<'a>,
     /// The command line's lifecycle, in place of every task's own.
     pub lifecycle: Option<Lifecycle>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<WorkflowStep>,
     pub task_starts: Vec<TaskStart>,
     /// Files beside the workflow that the run starts with, by their paths in the working folder.
     pub synced: BTreeMap<String, PathBuf>,
@@ -107,7 +109,7 @@ impl Compiler<'_> {
             } else {
                 Conversation::Kept
             };
-            self.steps.push(Step {
+            self.steps.push(WorkflowStep {
                 name: name.to_owned(),
                 system: inherited.system.clone(),
                 instructions,
@@ -180,7 +182,7 @@ impl Compiler<'_> {
         Ok(rendered)
     }
 
-    fn error_at<T>(&self, at: &Spanned<T>, cause: &str, hint: &str) -> Problem {
+    fn error_at<T>(&self, at: &Spanned<T>, cause: &str, hint: &str) -> UserError {
         problem_at(self.file, Some(at.referenced), cause, hint)
     }
 
@@ -243,7 +245,9 @@ impl Compiler<'_> {
                 "give its path from the workflow's folder"
             )
         );
-        let is_near = [&folder, self.project].iter().any(|top| trust::confine(&path, top).is_ok());
+        let is_near = [&folder, self.project]
+            .iter()
+            .any(|top| trust::ensure_in_repository(&path, top).is_ok());
         ensure!(
             is_near,
             self.error_at(

@@ -10,7 +10,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 use crate::config::toml_file;
-use crate::problem::Problem;
+use crate::error::UserError;
 
 /// A string with its place in the file.
 pub type Text = Spanned<String>;
@@ -139,7 +139,7 @@ pub fn read(path: &Path) -> Result<Task> {
 }
 
 /// An input error that names the file, and the line and column if they are known.
-pub fn problem_at(path: &Path, place: Option<Location>, cause: &str, hint: &str) -> Problem {
+pub fn problem_at(path: &Path, place: Option<Location>, cause: &str, hint: &str) -> UserError {
     let place = place.map(|place| format!(":{}:{}", place.line(), place.column()));
-    Problem::input(format!("{}{}: {cause}", path.display(), place.unwrap_or_default()), hint)
+    UserError::input(format!("{}{}: {cause}", path.display(), place.unwrap_or_default()), hint)
 }

@@ -4,25 +4,26 @@ mod compiler;
 mod file;
 mod parameters;
 
+pub use file::Lifecycle;
+pub use parameters::Assignment;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Map;
 
-use self::compiler::{Compiler, Inherited, TaskStart};
-pub use self::file::Lifecycle;
-pub use self::parameters::Assignment;
-use self::parameters::Parameters;
 use crate::config::paths::resolve;
+use crate::error::{UserError, nearest};
 use crate::guest::protocol::WORKSPACE;
-use crate::journal::purpose::{Purpose, Workflow};
-use crate::problem::{Problem, nearest};
-use crate::run::{Draft, Plan, TaskText};
+use crate::model::step::{RunKind, Workflow};
+use crate::spec::{RunBuilder, RunSpec, TaskText};
 use crate::text;
+use compiler::{Compiler, Inherited, TaskStart};
+use parameters::Parameters;
 
 /// A workflow file, with the command line's choices for it.
-pub struct Request<'a> {
+pub struct WorkflowRequest<'a> {
     pub file: &'a Path,
     pub parameters: &'a [Assignment],
     pub lifecycle: Option<Lifecycle>,
@@ -31,17 +32,17 @@ pub struct Request<'a> {
 }
 
 /// A workflow with all of its templates rendered.
-pub struct Compiled {
+pub struct CompiledWorkflow {
     pub title: String,
     pub workflow: Workflow,
     /// The files that `sync_targets` adds, by their paths in the working folder.
     synced: BTreeMap<String, PathBuf>,
 }
 
-impl Request<'_> {
+impl WorkflowRequest<'_> {
     /// Reads and validates the file, and flattens it into steps. `folder` is where the run works,
     /// below the project's `top`.
-    pub fn compile(&self, top: &Path, folder: &Path, agent: &str) -> Result<Compiled> {
+    pub fn compile(&self, top: &Path, folder: &Path, agent: &str) -> Result<CompiledWorkflow> {
         let root = file::read(self.file)?;
         let workdir =
             Path::new(WORKSPACE).join(folder).components().as_path().display().to_string();
@@ -66,7 +67,7 @@ impl Request<'_> {
         if let Some(name) = self.resume_from {
             steps.drain(..first_step_of(name, &task_starts)?);
         }
-        let no_steps = Problem::input(
+        let no_steps = UserError::input(
             format!("{} has no instructions to run", self.file.display()),
             "give it or a subtask `instructions`",
         );
@@ -76,35 +77,39 @@ impl Request<'_> {
             .unwrap_or_else(|| self.file.file_stem().unwrap_or_default().display().to_string());
         let title =
             [Some(name), root.description].into_iter().flatten().collect::<Vec<_>>().join("\n\n");
-        Ok(Compiled { title, workflow: Workflow { parameters: parameters.values, steps }, synced })
+        Ok(CompiledWorkflow {
+            title,
+            workflow: Workflow { parameters: parameters.values, steps },
+            synced,
+        })
     }
 
     /// Compiles the workflow, and makes a run of it. The settings' prompt and stop conditions are
     /// for `run`, and play no part.
-    pub fn plan(&self, mut draft: Draft) -> Result<Plan> {
+    pub fn plan(&self, mut draft: RunBuilder) -> Result<RunSpec> {
         let top = draft.repository.top.clone();
         let folder = draft.repository.folder_of(&draft.here)?;
         let settings = &mut draft.stack.settings;
         let agent =
             settings.agent.first().or(settings.image.as_ref()).map_or("claude", |name| name);
-        let Compiled { title, workflow, synced } = self.compile(&top, &folder, agent)?;
+        let CompiledWorkflow { title, workflow, synced } = self.compile(&top, &folder, agent)?;
         settings.until = Vec::new();
         settings.prompt_file = None;
         settings.commit_every = None;
         settings.no_local_context = false;
-        let mut plan = draft.finish(TaskText::of(title), Purpose::Workflow(workflow))?;
+        let mut plan = draft.finish(TaskText::of(title), RunKind::Workflow(workflow))?;
         for (name, file) in synced {
             let path =
                 resolve(&folder, &name).context("a synced file leaves the working folder")?;
             if top.join(&path).canonicalize().ok() != file.canonicalize().ok() {
-                plan.extras.insert(path, file);
+                plan.extra_files.insert(path, file);
             }
         }
-        let from_commit = Problem::input(
+        let from_commit = UserError::input(
             "sync_targets adds files to the checkout's, which --from leaves out",
             "drop --from",
         );
-        ensure!(plan.extras.is_empty() || plan.from.is_none(), from_commit);
+        ensure!(plan.extra_files.is_empty() || plan.from.is_none(), from_commit);
         Ok(plan)
     }
 }
@@ -128,9 +133,9 @@ fn first_step_of(name: &str, tasks: &[TaskStart]) -> Result<usize> {
                 Some(known) => format!("did you mean `{known}`?"),
                 None => format!("use one of: {}", paths(&tasks.iter().collect::<Vec<_>>())),
             };
-            bail!(Problem::input(format!("the workflow has no task `{name}`"), hint))
+            bail!(UserError::input(format!("the workflow has no task `{name}`"), hint))
         }
-        _ => bail!(Problem::input(
+        _ => bail!(UserError::input(
             format!("`{name}` could be {}", paths(&found)),
             "give the whole path"
         )),

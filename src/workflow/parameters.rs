@@ -9,7 +9,7 @@ use minijinja::{ErrorKind, UndefinedBehavior};
 use serde_json::{Map, Value};
 
 use super::file::{Parameter, Task, Text, problem_at};
-use crate::problem::{Problem, nearest};
+use crate::error::{UserError, nearest};
 use crate::text::template;
 
 /// A `KEY=VALUE` from the command line.
@@ -61,7 +61,7 @@ impl<'a> Parameters<'a> {
             let range = declaration.and_then(|(_, parameter)| parameter.as_ref()?.range.as_deref());
             let Some(parsed) = parse_value(value, range) else {
                 let range = range.unwrap_or_default();
-                bail!(Problem::input(
+                bail!(UserError::input(
                     format!("{key} must be of the range {range}, and is `{value}`"),
                     format!("correct -p {key}"),
                 ))
@@ -160,7 +160,7 @@ impl<'a> Parameters<'a> {
             .filter(|name| !self.unused.contains(*name));
         let hint =
             nearest(key, known).map_or("drop it".into(), |name| format!("did you mean `{name}`?"));
-        bail!(Problem::input(format!("{} has no parameter `{key}`", self.file.display()), hint))
+        bail!(UserError::input(format!("{} has no parameter `{key}`", self.file.display()), hint))
     }
 }
 

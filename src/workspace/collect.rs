@@ -6,16 +6,16 @@ use std::io;
 use anyhow::{Result, ensure};
 use bstr::BString;
 
-use super::ignored_sources;
-use super::sync::{FileRecord, Mirror};
-use crate::config::policy::Guards;
+use super::sync::FileRecord;
+use super::{VolumeSync, ignored_sources};
+use crate::config::policy::GuardRules;
 use crate::config::units::Size;
+use crate::git::path;
 use crate::guest::archive;
 use crate::guest::protocol::{Difference, Found, MAX_NEW_PATHS};
-use crate::journal::event::{Collection, Guard, Refusal, SideWork};
+use crate::model::{Collection, Guard, GuardRefusal, SideWork};
 use crate::sandbox::Sandbox;
 use crate::text;
-use crate::workspace::git::path;
 
 /// One is enough to refuse the work; a few more show the pattern.
 const MAX_REFUSALS: usize = 20;
@@ -23,12 +23,12 @@ const MAX_IGNORED_SOURCES: usize = 20;
 
 /// The first few files that were refused.
 #[derive(Default)]
-struct Refusals(Vec<Refusal>);
+struct Refusals(Vec<GuardRefusal>);
 
 impl Refusals {
     fn add(&mut self, guard: Guard, path: &BString, reason: String) {
         if self.0.len() < MAX_REFUSALS {
-            self.0.push(Refusal { guard, path: text::clip(&path.to_string(), 300), reason });
+            self.0.push(GuardRefusal { guard, path: text::clip(&path.to_string(), 300), reason });
         }
     }
 }
@@ -42,11 +42,11 @@ struct SortedDifferences {
     in_submodules: Vec<BString>,
 }
 
-impl Mirror {
+impl VolumeSync {
     /// Stores what the agent has changed as a new snapshot. The guest must have been sent the file
     /// list first. A file that is refused stays in the volume, and is refused again until the agent
     /// removes or ignores it.
-    pub async fn collect(&mut self, sandbox: &Sandbox, limits: &Guards) -> Result<Collection> {
+    pub async fn collect(&mut self, sandbox: &Sandbox, limits: &GuardRules) -> Result<Collection> {
         let unseen = self.staged_but_ignored(sandbox).await?;
         let scanned = self.scan(sandbox).await?;
         let mut refusals = Refusals::default();
@@ -62,7 +62,7 @@ impl Mirror {
         }
         Ok(Collection {
             snapshot: self.commit.clone(),
-            tree: self.material.store.tree_of(&self.commit)?,
+            tree: self.source.store.tree_of(&self.commit)?,
             refusals: refusals.0,
             unseen,
             ignored_sources: self.written_by_agent(scanned.ignored_sources),
@@ -76,12 +76,12 @@ impl Mirror {
         refusals: &mut Refusals,
     ) -> SortedDifferences {
         let mut sorted = SortedDifferences::default();
-        let submodules = &self.material.origin.submodules;
+        let submodules = &self.source.origin.submodules;
         for Difference { path, found } in differences {
             let submodule =
                 submodules.iter().find(|submodule| overlap(submodule.as_bytes(), &path));
             if let Some(submodule) = submodule
-                && matches!(found, Found::Nothing | Found::File { .. })
+                && matches!(found, Found::Missing | Found::File { .. })
             {
                 // A new file among a submodule's own is most likely a build's output.
                 if self.files.contains_key(&path) || !self.has_files_in(submodule.as_bytes()) {
@@ -91,8 +91,8 @@ impl Mirror {
                 continue;
             }
             match found {
-                Found::Nothing if self.files.contains_key(&path) => sorted.deleted.push(path),
-                Found::Nothing | Found::Litter => {}
+                Found::Missing if self.files.contains_key(&path) => sorted.deleted.push(path),
+                Found::Missing | Found::NotStorable => {}
                 Found::Unreadable => {
                     let reason = "it cannot be read; is the path too long?";
                     refusals.add(Guard::Path, &path, reason.into());
@@ -101,7 +101,7 @@ impl Mirror {
                     let reason = format!("there are more than {MAX_NEW_PATHS} new files");
                     refusals.add(Guard::Size, &path, reason);
                 }
-                Found::File { size, stat } => match path::objection(&path) {
+                Found::File { size, stat } => match path::violation(&path) {
                     Some(reason) => refusals.add(Guard::Path, &path, reason.into()),
                     None => sorted.changed.push((path, FileRecord { stat, size })),
                 },
@@ -114,7 +114,7 @@ impl Mirror {
     fn refuse_oversized(
         &self,
         changed: &mut Vec<(BString, FileRecord)>,
-        limits: &Guards,
+        limits: &GuardRules,
         refusals: &mut Refusals,
     ) {
         // Small files come first: they are the source.
@@ -157,7 +157,7 @@ impl Mirror {
         deleted: Vec<BString>,
         changed: Vec<(BString, FileRecord)>,
     ) -> Result<()> {
-        let store = self.material.store.clone();
+        let store = self.source.store.clone();
         let parent = self.worktree_commit.clone();
         let paths = changed.iter().map(|(path, _)| path.clone()).collect();
         let (worktree_commit, deleted, changed) = sandbox
@@ -185,7 +185,7 @@ impl Mirror {
         }
         self.installed.files.retain(|path, _| !touched.contains(path));
         self.files.extend(changed);
-        self.commit = self.material.to_commit(&worktree_commit, &self.commit)?;
+        self.commit = self.source.to_commit(&worktree_commit, &self.commit)?;
         self.worktree_commit = worktree_commit;
         Ok(())
     }

@@ -9,14 +9,14 @@ use anyhow::Result;
 use bstr::BString;
 use tempfile::TempDir;
 
-use super::Mirror;
+use super::VolumeSync;
 use super::git_dir_state::GitDirState;
+use crate::git::quoting::fields;
+use crate::git::{Blob, Change, cache};
 use crate::guest::archive::{Entry, Mode};
 use crate::guest::protocol::{INDEX_COPY, IndexEntry, Root};
-use crate::journal::Oid;
+use crate::model::Oid;
 use crate::sandbox::{ArchiveWriter, Sandbox};
-use crate::workspace::git::quoting::fields;
-use crate::workspace::git::{Blob, Change, cache};
 
 const INDEX: &str = ".git/index";
 /// What a command may have left that would have git run its code in the next one.
@@ -34,11 +34,11 @@ struct Objects {
     pack: Option<TempDir>,
 }
 
-impl Mirror {
+impl VolumeSync {
     /// Gives the volume a working repository at `head`, whatever state its `.git` is in. The
     /// files stay as they are.
     pub async fn set_head(&mut self, sandbox: &Sandbox, head: &Oid) -> Result<()> {
-        let source = self.material.clone();
+        let source = self.source.clone();
         let store = &source.store;
         let start = source.origin.commit.clone();
         // A file that differs from `head` only by a filter must not look changed.
@@ -77,22 +77,22 @@ impl Mirror {
             None => store.listing(head)?,
         };
         let entries = index_entries(moved, store.changes(head, &work)?, &filtered);
-        sandbox.index(entries, head.as_str().len() / 2).await?;
-        self.history.commits.insert(head.clone());
-        self.history.stats = sandbox.stamps(self.history.watched.clone()).await?;
-        self.history.head = Some(head.clone());
+        sandbox.write_index(entries, head.as_str().len() / 2).await?;
+        self.git_dir.commits.insert(head.clone());
+        self.git_dir.stats = sandbox.stat(self.git_dir.watched.clone()).await?;
+        self.git_dir.head = Some(head.clone());
         Ok(())
     }
 
     /// Whether the volume's repository keeps its commits from one command to the next. The agent's
     /// commits on `main` may hold its entries in a hidden notebook, so then none are kept.
     fn keeps_history(&self) -> bool {
-        self.material.notebook.is_none()
+        self.source.notebook.is_none()
     }
 
     /// Clears the recorded head, and returns it if the repository can be updated in place.
     async fn take_reusable_head(&mut self, sandbox: &Sandbox) -> Result<Option<Oid>> {
-        let Some(head) = self.history.head.take() else { return Ok(None) };
+        let Some(head) = self.git_dir.head.take() else { return Ok(None) };
         if !self.keeps_history() {
             return Ok(None);
         }
@@ -104,14 +104,14 @@ impl Mirror {
     /// Resets the record for a new repository. Returns the files of the store that it starts with.
     fn begin_new_repository(&mut self) -> Result<Vec<String>> {
         let files =
-            if self.keeps_history() { self.material.store.history_files()? } else { Vec::new() };
+            if self.keeps_history() { self.source.store.history_files()? } else { Vec::new() };
         let packs = files
             .iter()
             .filter(|file| file.ends_with(".pack"))
             .map(|file| format!(".git/{file}").into());
-        self.history = GitDirState {
+        self.git_dir = GitDirState {
             watched: packs.chain([INDEX_COPY.into(), INDEX.into()]).collect(),
-            commits: [self.material.origin.commit.clone()].into(),
+            commits: [self.source.origin.commit.clone()].into(),
             ..GitDirState::default()
         };
         Ok(files)
@@ -125,32 +125,32 @@ impl Mirror {
         old_head: Option<&Oid>,
         head: &Oid,
     ) -> Result<()> {
-        if self.history.commits.contains(head) {
+        if self.git_dir.commits.contains(head) {
             return Ok(());
         }
-        let store = &self.material.store;
+        let store = &self.source.store;
         if let Some(parent) = cache::parent(head)
-            && self.history.commits.contains(&parent)
+            && self.git_dir.commits.contains(&parent)
             && let Some(files) = store.loose_objects(&parent, head)?
         {
             objects.files.extend(files);
             return Ok(());
         }
-        let base = old_head.unwrap_or(&self.material.origin.commit);
+        let base = old_head.unwrap_or(&self.source.origin.commit);
         objects.pack = Some(store.pack(self.keeps_history().then_some(base), head)?);
         Ok(())
     }
 
     /// Moves the repository to the commit whose files the volume holds.
     pub async fn check_out(&mut self, sandbox: &Sandbox) -> Result<()> {
-        if self.history.head.as_ref() == Some(&self.commit) {
+        if self.git_dir.head.as_ref() == Some(&self.commit) {
             return Ok(());
         }
         self.set_head(sandbox, &self.commit.clone()).await
     }
 
     pub fn has_repository(&self) -> bool {
-        self.history.head.is_some()
+        self.git_dir.head.is_some()
     }
 
     /// A few of the ignored files that the agent has added to its index, and may believe will land.
@@ -159,7 +159,7 @@ impl Mirror {
         if self.is_intact(sandbox, 0).await? {
             return Ok(Vec::new());
         }
-        let head = self.history.head.as_ref().unwrap_or(&self.material.origin.commit);
+        let head = self.git_dir.head.as_ref().unwrap_or(&self.source.origin.commit);
         let script = format!(
             "git diff-index -z --cached --name-only --diff-filter=A {head} | git check-ignore -z --stdin --no-index"
         );
@@ -182,8 +182,8 @@ impl Mirror {
 
     /// Whether the watched files are unchanged, apart from the last `skipped` of them.
     async fn is_intact(&self, sandbox: &Sandbox, skipped: usize) -> Result<bool> {
-        let stats = sandbox.stamps(self.history.watched.clone()).await?;
-        Ok(stats.iter().rev().skip(skipped).eq(self.history.stats.iter().rev().skip(skipped)))
+        let stats = sandbox.stat(self.git_dir.watched.clone()).await?;
+        Ok(stats.iter().rev().skip(skipped).eq(self.git_dir.stats.iter().rev().skip(skipped)))
     }
 
     /// Removes these paths, and then writes the repository's settings, its `HEAD` and the objects.
@@ -200,7 +200,7 @@ impl Mirror {
             (".git/config", git_settings(head)),
             (".git/info/exclude", self.excludes.join("\n") + "\n"),
         ];
-        let store_path = self.material.store.path().to_owned();
+        let store_path = self.source.store.path().to_owned();
         let write = move |archive: &mut ArchiveWriter| {
             for (name, text) in texts {
                 archive.add_bytes(name.as_bytes(), Mode::File, text.as_bytes())?;
@@ -217,7 +217,7 @@ impl Mirror {
             Ok(bytes)
         };
         let remove = remove.iter().map(|path| BString::from(*path)).collect();
-        self.wear.disk_used += sandbox.write((Root::Workspace, remove), 0, write).await?;
+        self.usage.disk_used += sandbox.write((Root::Workspace, remove), 0, write).await?;
         Ok(())
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use bstr::BString;
 
-use crate::guest::protocol::Stamp;
-use crate::journal::Oid;
+use crate::guest::protocol::StatDigest;
+use crate::model::Oid;
 
 /// The repository in a volume, as the controller last left it.
 #[derive(Clone, Default)]
@@ -17,9 +17,9 @@ pub(super) struct GitDirState {
     /// Files that only damaging or repacking it would touch, and last of all git's own index.
     pub watched: Vec<BString>,
     /// The metadata of each watched file.
-    pub stats: Vec<Stamp>,
+    pub stats: Vec<StatDigest>,
     /// A digest of the agent's branches and the like, once they have been restored to it.
-    pub refs: Option<Stamp>,
+    pub refs: Option<StatDigest>,
 }
 
 impl GitDirState {

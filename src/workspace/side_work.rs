@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use super::{Mirror, Store};
+use super::VolumeSync;
 use crate::atomic_file::AtomicFile;
 use crate::config::units::Size;
+use crate::git::Store;
 use crate::guest::archive::{self, Entry, Mode};
-use crate::guest::protocol::{Root, Stamp};
-use crate::journal::Oid;
-use crate::journal::event::{SideItem, SideKind, SideWork};
+use crate::guest::protocol::{Root, StatDigest};
+use crate::model::{Oid, SideItem, SideKind, SideWork};
 use crate::sandbox::Sandbox;
 
 const SCRIPT: &str = include_str!("side_work.sh");
@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// The journal repeats the list with each collection.
 const MAX_LIST_BYTES: usize = 64 << 10;
 
-impl Mirror {
+impl VolumeSync {
     /// `set_head` for the agent's volume, which also gets its side work. Returns false if some of
     /// that could not be put back.
     pub async fn set_agents_head(
@@ -34,22 +34,22 @@ impl Mirror {
         head: &Oid,
         side: &SideWork,
     ) -> Result<bool> {
-        let is_missing = self.history.refs.is_none() && !side.items.is_empty();
+        let is_missing = self.git_dir.refs.is_none() && !side.items.is_empty();
         // A worktree in /tmp has gone with the last container.
         let has_worktree = side.items.iter().any(|item| item.kind == SideKind::Worktree);
         if is_missing || has_worktree && !side.is_outdated {
-            self.history.forget();
+            self.git_dir.forget();
         }
         self.set_head(sandbox, head).await?;
-        let is_new = self.history.refs.is_none();
+        let is_new = self.git_dir.refs.is_none();
         let is_whole = !is_new || side.items.is_empty() || self.restore_side(sandbox, side).await?;
-        self.history.refs = Some(refs_digest(sandbox).await?);
+        self.git_dir.refs = Some(refs_digest(sandbox).await?);
         Ok(is_whole)
     }
 
     async fn restore_side(&mut self, sandbox: &Sandbox, side: &SideWork) -> Result<bool> {
         if let Some(bundle) = side.bundle.clone() {
-            let store = self.material.store.clone();
+            let store = self.source.store.clone();
             let send = move |archive: &mut crate::sandbox::ArchiveWriter| {
                 store.read_objects([format!("{bundle}:{IN_STORE}")], |_, size, content| {
                     let path = IN_VOLUME.as_bytes();
@@ -75,16 +75,16 @@ impl Mirror {
         limit: Size,
         is_new_container: bool,
     ) -> Result<SideWork> {
-        if known.is_empty() && self.history.refs == Some(refs_digest(sandbox).await?) {
+        if known.is_empty() && self.git_dir.refs == Some(refs_digest(sandbox).await?) {
             return Ok(SideWork::default());
         }
         // The agent's settings could have git run its programs, outside its limits.
         self.reset_git_settings(sandbox).await?;
         // The user must have it, to fetch from the bundle.
-        let base = self.material.origin.head.as_ref().map_or("no-such-commit", Oid::as_str);
+        let base = self.source.origin.head.as_ref().map_or("no-such-commit", Oid::as_str);
         let unchanged = SideWork { lost_worktrees: Vec::new(), ..known.clone() };
         let outdated = SideWork { is_outdated: true, ..unchanged.clone() };
-        let head = self.history.head().unwrap_or(head);
+        let head = self.git_dir.head().unwrap_or(head);
         let [branches, others] = merged_ids(passed);
         let list = format!("list {base} {head} '{branches}' '{others}' {is_new_container}");
         let listed = match call(sandbox, &list, []).await? {
@@ -94,7 +94,7 @@ impl Mirror {
         };
         let Some(mut side) = listed else { return Ok(outdated) };
         // What is merged may hold entries that are in the hidden notebook by now.
-        if self.material.notebook.is_some() && side.items.iter().all(|item| item.head.is_none()) {
+        if self.source.notebook.is_some() && side.items.iter().all(|item| item.head.is_none()) {
             side.items.retain(|item| !item.is_merged);
         }
         if have_same_commits(&side.items, &known.items) {
@@ -114,8 +114,8 @@ impl Mirror {
 
     /// Moves the bundle into the run store. `None` if it is too large.
     async fn take_bundle(&self, sandbox: &Sandbox, limit: Size) -> Result<Option<Oid>> {
-        let store = self.material.store.clone();
-        let start = self.material.origin.commit.clone();
+        let store = self.source.store.clone();
+        let start = self.source.origin.commit.clone();
         let take = move |stream: &mut dyn io::Read| {
             let mut count = 0;
             let mut fits = false;
@@ -163,7 +163,7 @@ impl Store {
 }
 
 /// Changes with all that makes side work, and not with a commit on `main`.
-async fn refs_digest(sandbox: &Sandbox) -> Result<Stamp> {
+async fn refs_digest(sandbox: &Sandbox) -> Result<StatDigest> {
     let paths = [".git/HEAD", ".git/refs", ".git/packed-refs", ".git/worktrees"];
     sandbox.digest_except(paths.map(Into::into).into(), ".git/refs/heads/main").await
 }

@@ -6,12 +6,11 @@ use anyhow::Result;
 use bstr::BString;
 
 use crate::config::until::NOTEBOOK_FILE;
-use crate::journal::Oid;
-use crate::journal::event::{Origin, Start};
-use crate::workspace::git::{HiddenNotebook, Includes, Store, WorktreeForm};
+use crate::git::{HiddenNotebook, Includes, Store, WorktreeForm};
+use crate::model::{Oid, Origin, RunHeader};
 
 /// A run's store and included files, and the conversions between its commits and a volume's files.
-pub struct Material {
+pub struct WorkspaceSource {
     pub store: Store,
     pub origin: Origin,
     pub includes: Includes,
@@ -21,8 +20,8 @@ pub struct Material {
     pub(super) notebook: Option<HiddenNotebook>,
 }
 
-impl Material {
-    pub fn new(store: Store, run: &Start, includes: Includes) -> Arc<Self> {
+impl WorkspaceSource {
+    pub fn new(store: Store, run: &RunHeader, includes: Includes) -> Arc<Self> {
         let origin = run.origin.clone();
         let mut notebook = None;
         if run.settings.no_local_context {
@@ -30,7 +29,7 @@ impl Material {
         }
         Arc::new(Self {
             worktree_form: WorktreeForm::of(&store, &origin),
-            never_ignored: run.method_files().map(BString::from).collect(),
+            never_ignored: run.progress_files().map(BString::from).collect(),
             notebook,
             store,
             origin,
@@ -40,7 +39,7 @@ impl Material {
 
     /// Converts a commit to the form that a sandbox gets: as a checkout has it, and without a
     /// hidden notebook.
-    pub fn dress(&self, commit: &Oid) -> Result<Oid> {
+    pub fn to_worktree(&self, commit: &Oid) -> Result<Oid> {
         let mut commit = self.store.with_lfs_contents(&self.origin.commit, commit)?;
         if let Some(form) = &self.worktree_form {
             commit = form.to_worktree(&commit)?;

@@ -7,15 +7,13 @@ use anyhow::{Result, bail, ensure};
 use bstr::BString;
 
 use super::git_dir_state::GitDirState;
-use super::installed::Installed;
-use super::source::Material;
-use super::usage::Wear;
+use super::{InstalledFiles, VolumeUsage, WorkspaceSource};
 use crate::config::paths::PathPattern;
+use crate::git::{Blob, Change, Store};
 use crate::guest::archive::{Entry, Mode, as_path};
-use crate::guest::protocol::{Difference, Found, KnownFile, Root, Scanned, Stamp};
-use crate::journal::Oid;
+use crate::guest::protocol::{Difference, Found, KnownFile, Root, ScanResult, StatDigest};
+use crate::model::Oid;
 use crate::sandbox::{ArchiveWriter, Sandbox};
-use crate::workspace::git::{Blob, Change, Store};
 
 /// Removing stray files can reveal more, such as those that a stray `.gitignore` hid.
 const MAX_RESTORE_ROUNDS: usize = 20;
@@ -23,8 +21,8 @@ const MAX_RESTORE_ROUNDS: usize = 20;
 /// Writes commits to one volume, and tracks what the volume holds. This state is kept on the host
 /// because commands can change anything in the volume.
 #[derive(Clone)]
-pub struct Mirror {
-    pub(super) material: Arc<Material>,
+pub struct VolumeSync {
+    pub(super) source: Arc<WorkspaceSource>,
     pub(super) excludes: Vec<String>,
     pub(super) files: BTreeMap<BString, FileRecord>,
     /// The commit whose files the volume holds.
@@ -33,24 +31,24 @@ pub struct Mirror {
     pub(super) worktree_commit: Oid,
     /// The latest snapshot that went through git's filters, and what came out.
     pub cleaned: Option<(Oid, Oid)>,
-    pub(super) history: GitDirState,
+    pub(super) git_dir: GitDirState,
     /// Whether ignore rules have changed since the last restore, and may no longer hide some files.
     ignore_rules_changed: bool,
-    pub(super) installed: Installed,
-    pub wear: Wear,
+    pub(super) installed: InstalledFiles,
+    pub usage: VolumeUsage,
 }
 
 /// A file in the volume, as it was last written or collected.
 #[derive(Clone, Copy, Default)]
 pub(super) struct FileRecord {
-    pub stat: Stamp,
+    pub stat: StatDigest,
     pub size: u64,
 }
 
-impl Mirror {
+impl VolumeSync {
     /// Starts tracking a volume that holds some version of `commit`. Every file counts as changed.
-    pub fn assume(source: &Arc<Material>, commit: &Oid) -> Result<Self> {
-        let mut sync = Self { wear: Wear::UNKNOWN, ..Self::empty(source, commit)? };
+    pub fn track_existing(source: &Arc<WorkspaceSource>, commit: &Oid) -> Result<Self> {
+        let mut sync = Self { usage: VolumeUsage::UNKNOWN, ..Self::empty(source, commit)? };
         let files = source
             .store
             .files(&sync.worktree_commit)?
@@ -63,7 +61,11 @@ impl Mirror {
     }
 
     /// Writes `commit` to an empty volume.
-    pub async fn fill(sandbox: &Sandbox, source: &Arc<Material>, commit: &Oid) -> Result<Self> {
+    pub async fn fill(
+        sandbox: &Sandbox,
+        source: &Arc<WorkspaceSource>,
+        commit: &Oid,
+    ) -> Result<Self> {
         let mut sync = Self::empty(source, commit)?;
         sync.write_all(sandbox, source.store.listing(&sync.worktree_commit)?).await?;
         Ok(sync)
@@ -72,10 +74,10 @@ impl Mirror {
     /// Writes these files, and those of `--include`.
     pub(super) async fn write_all(&mut self, sandbox: &Sandbox, files: Vec<Change>) -> Result<()> {
         self.apply(sandbox, files).await?;
-        if self.material.includes.files.is_empty() {
+        if self.source.includes.files.is_empty() {
             return Ok(());
         }
-        let source = self.material.clone();
+        let source = self.source.clone();
         let add_includes = move |archive: &mut ArchiveWriter| {
             for file in &source.includes.files {
                 archive.add_bytes(&file.path, file.mode, &file.bytes)?;
@@ -86,23 +88,23 @@ impl Mirror {
     }
 
     /// The state of a volume to which `commit` is about to be written.
-    pub(super) fn empty(source: &Arc<Material>, commit: &Oid) -> Result<Self> {
+    pub(super) fn empty(source: &Arc<WorkspaceSource>, commit: &Oid) -> Result<Self> {
         let included = source
             .includes
             .roots
             .iter()
             .map(|root| PathPattern::literal(&root.to_string_lossy()).to_string());
         Ok(Self {
-            material: source.clone(),
+            source: source.clone(),
             excludes: source.origin.excludes.iter().cloned().chain(included).collect(),
             files: BTreeMap::new(),
             commit: commit.clone(),
-            worktree_commit: source.dress(commit)?,
+            worktree_commit: source.to_worktree(commit)?,
             cleaned: None,
-            history: GitDirState::default(),
+            git_dir: GitDirState::default(),
             ignore_rules_changed: false,
-            installed: Installed::default(),
-            wear: Wear::default(),
+            installed: InstalledFiles::default(),
+            usage: VolumeUsage::default(),
         })
     }
 
@@ -112,7 +114,7 @@ impl Mirror {
     }
 
     /// The volume's commit in its worktree form.
-    pub fn checked_out(&self) -> &Oid {
+    pub fn worktree_commit(&self) -> &Oid {
         &self.worktree_commit
     }
 
@@ -129,15 +131,15 @@ impl Mirror {
 
     /// Takes a hidden notebook's latest entry out of the volume, now that it is stored.
     pub async fn hide_notebook(&mut self, sandbox: &Sandbox) -> Result<()> {
-        match self.material.notebook {
+        match self.source.notebook {
             Some(_) => self.write_commit(sandbox, &self.commit.clone()).await,
             None => Ok(()),
         }
     }
 
     async fn write_commit(&mut self, sandbox: &Sandbox, commit: &Oid) -> Result<()> {
-        let worktree_commit = self.material.dress(commit)?;
-        let changes = self.material.store.changes(&self.worktree_commit, &worktree_commit)?;
+        let worktree_commit = self.source.to_worktree(commit)?;
+        let changes = self.source.store.changes(&self.worktree_commit, &worktree_commit)?;
         self.ignore_rules_changed |=
             changes.iter().any(|change| change.path.ends_with(b".gitignore"));
         self.apply(sandbox, changes).await?;
@@ -160,7 +162,7 @@ impl Mirror {
     pub async fn restore(&mut self, sandbox: &Sandbox) -> Result<bool> {
         self.ignore_rules_changed = false;
         for _ in 0..MAX_RESTORE_ROUNDS {
-            self.describe(sandbox, None).await?;
+            self.send_file_list(sandbox, None).await?;
             let scanned = self.scan(sandbox).await?;
             let paths = scanned
                 .differences
@@ -172,7 +174,7 @@ impl Mirror {
             if altered.is_empty() && strays.is_empty() {
                 // There can be no cache, so a write need not wait for the next second.
                 if !scanned.has_other_files && self.installed.files.is_empty() {
-                    self.wear.last_used = 0;
+                    self.usage.last_used = 0;
                 }
                 return Ok(scanned.has_other_files);
             }
@@ -183,16 +185,16 @@ impl Mirror {
 
     /// Rewrites the files that a power cut has emptied, and with `are_all_stored` those that are
     /// missing too. Returns how many.
-    pub async fn put_back_lost_files(
+    pub async fn restore_lost_files(
         &mut self,
         sandbox: &Sandbox,
         are_all_stored: bool,
     ) -> Result<usize> {
-        self.describe(sandbox, None).await?;
+        self.send_file_list(sandbox, None).await?;
         let mut lost = self.scan(sandbox).await?.differences;
         lost.retain(|Difference { path, found }| match found {
             Found::File { size: 0, .. } => self.size_of(path) > 0,
-            Found::Nothing => are_all_stored && self.files.contains_key(path),
+            Found::Missing => are_all_stored && self.files.contains_key(path),
             _ => false,
         });
         let count = lost.len();
@@ -210,8 +212,8 @@ impl Mirror {
 
     /// Sends the guest the list of files that the next scan compares with. Files that `head` lacks
     /// can still become ignored.
-    pub async fn describe(&self, sandbox: &Sandbox, head: Option<&Oid>) -> Result<()> {
-        let changes = self.material.store.changes(head.unwrap_or(&self.commit), &self.commit)?;
+    pub async fn send_file_list(&self, sandbox: &Sandbox, head: Option<&Oid>) -> Result<()> {
+        let changes = self.source.store.changes(head.unwrap_or(&self.commit), &self.commit)?;
         let new: HashSet<BString> = changes
             .into_iter()
             .filter(|change| change.before.is_none())
@@ -230,19 +232,19 @@ impl Mirror {
         let mut files: Vec<KnownFile> = self.files.iter().map(known).chain(installed).collect();
         // The last entry for a path counts.
         if head.is_some() {
-            for path in &self.material.never_ignored {
+            for path in &self.source.never_ignored {
                 let stat = self.files.get(path).copied().unwrap_or_default().stat;
                 files.push(KnownFile { path: path.clone(), stat, committed: true });
             }
         }
-        sandbox.learn(files, self.excludes.clone()).await
+        sandbox.send_file_list(files, self.excludes.clone()).await
     }
 
     /// Finds what differs from the file list. Included files are left out here, so that no ignore
     /// rule of the agent's can bring one into the work.
-    pub(super) async fn scan(&self, sandbox: &Sandbox) -> Result<Scanned> {
+    pub(super) async fn scan(&self, sandbox: &Sandbox) -> Result<ScanResult> {
         let mut scanned = sandbox.scan().await?;
-        let is_included = |path: &BString| self.material.includes.covers(as_path(path));
+        let is_included = |path: &BString| self.source.includes.covers(as_path(path));
         scanned.differences.retain(|difference| !is_included(&difference.path));
         scanned.ignored_sources.retain(|path| !is_included(path));
         Ok(scanned)
@@ -255,7 +257,7 @@ impl Mirror {
         remove: Vec<BString>,
         paths: Vec<BString>,
     ) -> Result<()> {
-        let store = &self.material.store;
+        let store = &self.source.store;
         let paths: HashSet<BString> = paths.into_iter().collect();
         let mut changes =
             if paths.is_empty() { Vec::new() } else { store.listing(&self.worktree_commit)? };
@@ -282,15 +284,15 @@ impl Mirror {
             self.files.remove(path);
             self.installed.changed.remove(path);
         }
-        let after_second = if files.is_empty() { 0 } else { self.wear.last_used };
-        let store = self.material.store.clone();
+        let after_second = if files.is_empty() { 0 } else { self.usage.last_used };
+        let store = self.source.store.clone();
         let send = move |archive: &mut ArchiveWriter| add_blobs(archive, &store, files);
         let written = sandbox.write((Root::Workspace, remove), after_second, send).await?;
         for (path, size) in &written {
             self.installed.files.remove(path);
             self.installed.changed.remove(path);
             self.files.entry(path.clone()).or_default().size = *size;
-            self.wear.disk_used += size;
+            self.usage.disk_used += size;
         }
         self.record_stats(sandbox, written.into_iter().map(|(path, _)| path).collect()).await
     }
@@ -301,7 +303,7 @@ impl Mirror {
         sandbox: &Sandbox,
         paths: Vec<BString>,
     ) -> Result<()> {
-        let stats = sandbox.stamps(paths.clone()).await?;
+        let stats = sandbox.stat(paths.clone()).await?;
         for (path, stat) in paths.into_iter().zip(stats) {
             self.files.entry(path).or_default().stat = stat;
         }

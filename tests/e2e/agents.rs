@@ -1,4 +1,4 @@
-//! The real Claude Code and Codex, behind the model door.
+//! The real Claude Code and Codex, behind the model proxy.
 
 use serde_json::json;
 

@@ -236,7 +236,7 @@ fn with_direct_auth_claude_signs_in_by_itself_and_a_usage_limit_is_waited_out() 
     run(&["--policy", "untrusted"]).refuses(2, "--direct-auth would put");
     project
         .ralphbox(&["run", "--agent", "kiro", "--no-check"])
-        .refuses(2, "cannot use the model door");
+        .refuses(2, "cannot use the model proxy");
     project.write("ralphbox.toml", "direct-auth = 'ANTHROPIC_API_KEY'");
     project.ralphbox(&["trust"]).refuses(2, "which no repository may");
 }

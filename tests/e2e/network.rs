@@ -1,4 +1,4 @@
-//! P5: the web door. Every server here is one that the test starts on loopback.
+//! P5: the HTTP proxy. Every server here is one that the test starts on loopback.
 
 use serde_json::json;
 
@@ -150,7 +150,7 @@ fn tls_must_name_the_host_that_connect_did() {
 fn the_model_host_is_never_tunnelled_and_checks_have_no_model_door() {
     let (project, model) = (Project::new(), Model::start(json!([{"text": "unused"}])));
     let (url, host) = (model.url(), model.url().replace("http://", ""));
-    let check = "curl -s -d {} http://127.0.0.1:18431/v1/messages | grep 'door is closed'";
+    let check = "curl -s -d {} http://127.0.0.1:18431/v1/messages | grep 'proxy is closed'";
     let flags = [
         "--model-api",
         "anthropic",
@@ -166,7 +166,7 @@ fn the_model_host_is_never_tunnelled_and_checks_have_no_model_door() {
     project
         .agent(&format!("{CURL} -d {{}} {url}/v1/messages; {DONE}"), &flags)
         .exits(0)
-        .says("only through the model door");
+        .says("only through the model proxy");
     assert!(model.requests().is_empty());
 }
 

@@ -1,4 +1,4 @@
-//! The tool allowlist, in the agent's flags and at the model door.
+//! The tool allowlist, in the agent's flags and at the model proxy.
 
 use serde_json::{Value, json};
 

@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use super::fields::{describe_call, text};
-use super::parser::{Listener, Show};
+use super::parser::Show;
+use crate::agent::OutputParser;
 use crate::journal::event::ActivityKind::{Message, Tool, ToolError};
 
-impl Listener {
+impl OutputParser {
     pub(super) fn read_claude_event(&mut self, event: &Value, show: Show) {
         for block in event["message"]["content"].as_array().into_iter().flatten() {
             match (text(&event["type"]), text(&block["type"])) {
@@ -62,8 +63,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::agent::events::parser::{EventFormat, Report};
     use crate::agent::events::testing::parse_events;
+    use crate::agent::{AgentReport, EventFormat};
 
     #[test]
     fn tool_output_is_never_the_final_message() {
@@ -76,7 +77,7 @@ mod tests {
             ],
         );
         assert_eq!(shown, ["Tool: Read a"]);
-        assert_eq!(report, Report { message: "More to do.".into(), ..Report::default() });
+        assert_eq!(report, AgentReport { message: "More to do.".into(), ..AgentReport::default() });
     }
 
     #[test]
@@ -84,7 +85,7 @@ mod tests {
         let result = json!({"type": "result", "subtype": "success", "is_error": true, "result": "API Error: 400"});
         assert_eq!(
             parse_events(EventFormat::Claude, &[result]).1,
-            Report { error: Some("API Error: 400".into()), ..Report::default() }
+            AgentReport { error: Some("API Error: 400".into()), ..AgentReport::default() }
         );
     }
 

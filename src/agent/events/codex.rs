@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::fields::{describe_call, text};
-use super::parser::{Listener, Show};
+use super::parser::Show;
+use crate::agent::OutputParser;
 use crate::journal::event::ActivityKind::{Message, Tool, ToolError};
 
-impl Listener {
+impl OutputParser {
     pub(super) fn read_codex_event(&mut self, event: &Value, show: Show) {
         let item = &event["item"];
         match (text(&event["type"]), text(&item["type"])) {
@@ -47,8 +48,8 @@ impl Listener {
 mod tests {
     use serde_json::json;
 
-    use crate::agent::events::parser::{EventFormat, Report};
     use crate::agent::events::testing::parse_events;
+    use crate::agent::{AgentReport, EventFormat};
 
     #[test]
     fn a_retry_that_codex_announces_is_no_failure() {
@@ -61,7 +62,7 @@ mod tests {
         ];
         assert_eq!(
             parse_events(EventFormat::Codex, &events).1,
-            Report { message: "Done.".into(), ..Report::default() }
+            AgentReport { message: "Done.".into(), ..AgentReport::default() }
         );
     }
 }

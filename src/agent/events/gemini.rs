@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::fields::{describe_call, text};
-use super::parser::{Listener, Show};
+use super::parser::Show;
+use crate::agent::OutputParser;
 use crate::journal::event::ActivityKind::{Stderr, Tool, ToolError};
 
-impl Listener {
+impl OutputParser {
     pub(super) fn read_gemini_event(&mut self, event: &Value, show: Show) {
         match text(&event["type"]) {
             "message" if event["isReasoning"] == true => {}
@@ -47,8 +48,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::agent::events::parser::{EventFormat, Report};
     use crate::agent::events::testing::parse_events;
+    use crate::agent::{AgentReport, EventFormat};
 
     fn says(role: &str, content: &str) -> Value {
         json!({"type": "message", "role": role, "content": content, "delta": true})
@@ -81,7 +82,7 @@ mod tests {
                 "Message: More to do."
             ]
         );
-        assert_eq!(report, Report { message: "More to do.".into(), ..Report::default() });
+        assert_eq!(report, AgentReport { message: "More to do.".into(), ..AgentReport::default() });
     }
 
     #[test]
@@ -91,7 +92,7 @@ mod tests {
             says("user", "Again."),
             json!({"type": "result", "status": "success"}),
         ];
-        assert_eq!(parse_events(EventFormat::Gemini, &events).1, Report::default());
+        assert_eq!(parse_events(EventFormat::Gemini, &events).1, AgentReport::default());
     }
 
     #[test]
@@ -106,7 +107,7 @@ mod tests {
             let events = [vec![says("assistant", "COMPLETE")], end].concat();
             assert_eq!(
                 parse_events(EventFormat::Gemini, &events).1,
-                Report { error: Some("why".into()), ..Report::default() }
+                AgentReport { error: Some("why".into()), ..AgentReport::default() }
             );
         }
     }

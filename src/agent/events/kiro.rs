@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::fields::{describe_call, text};
-use super::parser::{Listener, Show};
+use super::parser::Show;
+use crate::agent::OutputParser;
 use crate::journal::event::ActivityKind::{Tool, ToolError};
 
-impl Listener {
+impl OutputParser {
     pub(super) fn read_kiro_event(&mut self, event: &Value, show: Show) {
         let data = &event["data"];
         let update = &data["update"];
@@ -54,8 +55,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::agent::events::parser::{EventFormat, Report};
     use crate::agent::events::testing::parse_events;
+    use crate::agent::{AgentReport, EventFormat};
 
     fn update(update: Value) -> Value {
         json!({"type": "sessionUpdate", "data": {"update": update}})
@@ -90,7 +91,7 @@ mod tests {
                 "Message: More to do."
             ]
         );
-        assert_eq!(report, Report { message: "More to do.".into(), ..Report::default() });
+        assert_eq!(report, AgentReport { message: "More to do.".into(), ..AgentReport::default() });
     }
 
     #[test]
@@ -101,7 +102,7 @@ mod tests {
         ] {
             assert_eq!(
                 parse_events(EventFormat::Kiro, &[chunk("message", "COMPLETE"), end]).1,
-                Report { error: Some("refusal".into()), ..Report::default() }
+                AgentReport { error: Some("refusal".into()), ..AgentReport::default() }
             );
         }
     }

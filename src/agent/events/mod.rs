@@ -8,19 +8,19 @@ mod fields;
 mod gemini;
 mod kiro;
 mod opencode;
-mod parser;
+pub mod parser;
 #[cfg(test)]
 mod testing;
 
 use serde_json::Value;
 
-use self::parser::Show;
-pub use self::parser::{EventFormat, Listener, Report};
+use super::{EventFormat, OutputParser};
 use crate::journal::event::ActivityKind::Stdout;
+use parser::Show;
 
-impl Listener {
+impl OutputParser {
     /// Parses whole lines of standard output, and passes what the user should see to `show`.
-    pub fn hear(&mut self, lines: &[u8], show: Show) {
+    pub fn on_output(&mut self, lines: &[u8], show: Show) {
         let read = match self.format {
             EventFormat::Text => {
                 self.message.push(lines);

@@ -5,10 +5,11 @@
 use serde_json::Value;
 
 use super::fields::{describe_call, text};
-use super::parser::{Listener, Show};
+use super::parser::Show;
+use crate::agent::OutputParser;
 use crate::journal::event::ActivityKind::{Tool, ToolError};
 
-impl Listener {
+impl OutputParser {
     pub(super) fn read_opencode_event(&mut self, event: &Value, show: Show) {
         let part = &event["part"];
         let state = &part["state"];
@@ -49,8 +50,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::agent::events::parser::{EventFormat, Report};
     use crate::agent::events::testing::parse_events;
+    use crate::agent::{AgentReport, EventFormat};
 
     fn step(text: &str, reason: &str) -> Vec<Value> {
         vec![
@@ -81,7 +82,7 @@ mod tests {
             &[json!({"type": "tool_use", "part": {"tool": "read", "state": state}})],
         );
         assert_eq!(shown, ["Tool: read a", "ToolError: no a"]);
-        assert_eq!(report, Report::default());
+        assert_eq!(report, AgentReport::default());
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub enum EventFormat {
 
 /// How a turn ended, by the agent's own account.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct AgentReport {
     /// The agent's final message.
     pub message: String,
     pub error: Option<String>,
@@ -34,7 +34,7 @@ pub struct Report {
 }
 
 /// Parses the standard output of one turn of an agent.
-pub struct Listener {
+pub struct OutputParser {
     pub(super) format: EventFormat,
     /// The final message so far.
     pub(super) message: Tail,
@@ -49,7 +49,7 @@ pub struct Listener {
 /// Receives what the user should see of an event.
 pub(super) type Show<'a> = &'a mut dyn FnMut(ActivityKind, &str);
 
-impl Listener {
+impl OutputParser {
     pub fn new(format: EventFormat) -> Self {
         Self {
             format,
@@ -62,10 +62,10 @@ impl Listener {
     }
 
     /// Ends the parsing, and returns how the turn ended.
-    pub fn report(self) -> Report {
+    pub fn report(self) -> AgentReport {
         // A turn can outlast a limit, on paid overage or another model.
         let has_succeeded = self.has_ended && self.error.is_none();
-        Report {
+        AgentReport {
             message: self.message.into_text(),
             error: self.error,
             limited_until: if has_succeeded { None } else { self.limited_until },

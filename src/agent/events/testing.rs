@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::parser::{EventFormat, Listener, Report};
+use crate::agent::{AgentReport, EventFormat, OutputParser};
 
 /// Returns the lines that were shown, and the report.
-pub fn parse_events(format: EventFormat, events: &[Value]) -> (Vec<String>, Report) {
-    let mut parser = Listener::new(format);
+pub fn parse_events(format: EventFormat, events: &[Value]) -> (Vec<String>, AgentReport) {
+    let mut parser = OutputParser::new(format);
     let mut shown = Vec::new();
     for event in events {
-        parser.hear(event.to_string().as_bytes(), &mut |kind, text| {
+        parser.on_output(event.to_string().as_bytes(), &mut |kind, text| {
             shown.push(format!("{kind:?}: {text}"))
         });
     }

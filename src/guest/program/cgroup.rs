@@ -29,12 +29,12 @@ fn cpus() -> Option<f64> {
 
 /// How often the kernel has enforced each limit.
 #[derive(Clone, Copy)]
-pub struct Enforcements {
+pub struct LimitCounters {
     kills: u64,
     refused_forks: u64,
 }
 
-impl Enforcements {
+impl LimitCounters {
     pub fn now() -> Self {
         Self {
             kills: counter(&["memory.events", "memory/memory.oom_control"], "oom_kill "),

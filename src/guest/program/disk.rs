@@ -16,14 +16,14 @@ const LONG_PATH_BYTES: usize = 3800;
 
 /// Detects when the volumes go over their quota. Counting files is slow, so it is done only when
 /// the file system has lost enough free space that they could be over.
-pub struct Watch {
+pub struct DiskWatcher {
     folders: Vec<PathBuf>,
     limit: u64,
     used_at_most: u64,
     free: u64,
 }
 
-impl Watch {
+impl DiskWatcher {
     /// Watches the volumes. A service has none, so its container's own files are watched.
     pub fn new(quota: DiskQuota, is_service: bool) -> Self {
         let folders = if is_service { root_folders() } else { vec![WORKSPACE.into(), HOME.into()] };

@@ -3,13 +3,13 @@
 mod cgroup;
 mod disk;
 mod files;
+mod ignore_rules;
 mod index;
 mod process;
 mod relay;
-mod rules;
 mod scan;
 mod sources;
-mod stamp;
+mod stat;
 mod terminal;
 mod worktrees;
 
@@ -30,7 +30,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::mux::{self, Stream};
 use super::protocol::{
-    self, Door, FORWARD, HOME, Reply, Request, Root, SNAPSHOT, Scanned, WORKSPACE,
+    self, FORWARD, HOME, ProxyKind, Reply, Request, Root, SNAPSHOT, ScanResult, WORKSPACE,
 };
 
 /// How long the container may outlive its controller.
@@ -38,15 +38,15 @@ const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Guest {
     opener: mux::Opener,
-    baseline: Mutex<scan::Baseline>,
+    file_list: Mutex<scan::FileList>,
     controls: process::Controls,
 }
 
 impl Guest {
-    fn scan(&self) -> io::Result<Scanned> {
-        let found = self.baseline.lock().expect("a panic aborts").scan(Path::new("."))?;
+    fn scan(&self) -> io::Result<ScanResult> {
+        let found = self.file_list.lock().expect("a panic aborts").scan(Path::new("."))?;
         let has_other_files = found.has_ignored || !files::list_folder(Path::new(HOME))?.is_empty();
-        Ok(Scanned {
+        Ok(ScanResult {
             differences: found.differences,
             ignored_sources: found.ignored_sources,
             has_other_files,
@@ -79,13 +79,13 @@ async fn serve() -> io::Result<()> {
         pipe::Sender::from_owned_fd_unchecked(output)?,
     );
     let (opener, mut requests) = mux::start(stdio, mux::Mode::Server);
-    for door in Door::ALL {
-        relay::listen(door.port(), vec![door as u8], &opener).await?;
+    for proxy in ProxyKind::ALL {
+        relay::listen(proxy.port(), vec![proxy as u8], &opener).await?;
     }
 
     let guest = Arc::new(Guest {
         opener,
-        baseline: Mutex::default(),
+        file_list: Mutex::default(),
         controls: process::Controls::default(),
     });
     while let Some(stream) = requests.recv().await {
@@ -116,8 +116,9 @@ async fn answer(guest: Arc<Guest>, mut stream: Stream) -> io::Result<()> {
                 .await
         }
         Request::Dial(port) => relay::dial(port, stream).await,
-        Request::Learn { files, excludes } => {
-            *guest.baseline.lock().expect("a panic aborts") = scan::Baseline::new(files, &excludes);
+        Request::SetFileList { files, excludes } => {
+            *guest.file_list.lock().expect("a panic aborts") =
+                scan::FileList::new(files, &excludes);
             reply(stream, Ok(())).await
         }
         Request::Scan => work(stream, move |_| guest.scan()).await,
@@ -142,7 +143,7 @@ async fn answer(guest: Arc<Guest>, mut stream: Stream) -> io::Result<()> {
             };
             work(stream, move |archive| files::write(root, &remove, after_second, archive)).await
         }
-        Request::Stamp(paths) => work(stream, move |_| scan::stamps(workspace, &paths)).await,
+        Request::Stat(paths) => work(stream, move |_| scan::stats(workspace, &paths)).await,
         Request::Index { entries, id_bytes } => {
             work(stream, move |_| index::update(workspace, entries, id_bytes)).await
         }
@@ -152,15 +153,6 @@ async fn answer(guest: Arc<Guest>, mut stream: Stream) -> io::Result<()> {
             work(stream, move |_| copy(WORKSPACE).and_then(|()| copy(HOME))).await
         }
     }
-}
-
-/// Threads count against the container's process limit, so they last only as long as the work.
-/// Without room for them, the work is done on this one.
-fn in_parallel<T: Send>(work: impl Fn() -> T + Send + Sync) -> T {
-    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(4));
-    // A scan recurses once for each level of folders.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(32 << 20).build();
-    pool.map_or_else(|_| work(), |pool| pool.install(&work))
 }
 
 /// Answers with the result of file work, which gets the rest of the request.

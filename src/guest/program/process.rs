@@ -20,7 +20,7 @@ use super::{cgroup, disk, files, terminal};
 use crate::guest::archive::as_path;
 use crate::guest::mux::Stream;
 use crate::guest::protocol::{
-    self, Command, Exit, HOME, Output, Reply, Resource, WORKSPACE, Window,
+    self, Command, Exit, HOME, Output, Reply, Resource, TerminalSize, WORKSPACE,
 };
 
 const GRACE: Duration = Duration::from_secs(2);
@@ -40,7 +40,7 @@ impl Controls {
         self.is_running.load(Ordering::Relaxed)
     }
 
-    pub fn resize(&self, window: Window) -> io::Result<()> {
+    pub fn resize(&self, window: TerminalSize) -> io::Result<()> {
         match self.terminal.get() {
             Some(ours) => terminal::resize(ours, window),
             None => Ok(()),
@@ -57,8 +57,8 @@ pub async fn run(command: Command, stream: Stream, controls: &Controls) -> io::R
     let last: Reply<Output> = async {
         let exits = signal(SignalKind::child())?;
         let is_service = as_path(&command.folder).is_absolute();
-        let enforcements = cgroup::Enforcements::now();
-        let disk = command.disk.map(|quota| disk::Watch::new(quota, is_service));
+        let enforcements = cgroup::LimitCounters::now();
+        let disk = command.disk.map(|quota| disk::DiskWatcher::new(quota, is_service));
         let mut child = spawn(&command, controls)?;
         let feeder =
             tokio::spawn(async move { tokio::io::copy(&mut input, &mut child.stdin).await });
@@ -165,8 +165,8 @@ async fn forward(
 async fn supervise(
     main: Pid,
     mut exits: tokio::signal::unix::Signal,
-    enforcements: cgroup::Enforcements,
-    mut disk: Option<disk::Watch>,
+    enforcements: cgroup::LimitCounters,
+    mut disk: Option<disk::DiskWatcher>,
     stop: &Notify,
 ) -> Exit {
     let mut watch = interval_at(Instant::now() + WATCH_INTERVAL, WATCH_INTERVAL);
@@ -195,7 +195,7 @@ async fn supervise(
         if alone && let Some(code) = code {
             return Exit {
                 code,
-                hit: hit.or_else(limit_hit),
+                limit_hit: hit.or_else(limit_hit),
                 disk_used: disk.map_or(0, |disk| disk.used_at_most()),
                 second: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             };

@@ -15,11 +15,11 @@ use rayon::prelude::*;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 
 use super::files::unlock_folder;
-use super::rules::{self, Scope};
+use super::ignore_rules::{self, Scope};
 use super::sources;
-use super::stamp::{NewestChange, stat_digest};
+use super::stat::{NewestChange, stat_digest};
 use crate::guest::archive::as_path;
-use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, Stamp};
+use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, StatDigest};
 
 /// Leaves room for the workspace's own path within the system's 4096.
 const MAX_PATH_BYTES: usize = 4000;
@@ -27,7 +27,7 @@ const MAX_IGNORED_SOURCES: usize = 10_000;
 
 /// The controller's file list as a tree, and its ignore rules.
 #[derive(Default)]
-pub struct Baseline {
+pub struct FileList {
     root: Folder,
     excludes: Option<Gitignore>,
 }
@@ -39,7 +39,7 @@ struct Folder {
 }
 
 struct ListedFile {
-    stat: Stamp,
+    stat: StatDigest,
     /// Ignore rules do not apply to a file that is committed.
     is_committed: bool,
 }
@@ -52,7 +52,7 @@ pub struct Findings {
     pub has_ignored: bool,
 }
 
-impl Baseline {
+impl FileList {
     pub fn new(files: Vec<KnownFile>, excludes: &[String]) -> Self {
         let mut root = Folder::default();
         for file in files {
@@ -64,7 +64,7 @@ impl Baseline {
                 .files
                 .insert(name.into(), ListedFile { stat: file.stat, is_committed: file.committed });
         }
-        Self { root, excludes: Some(rules::compile(excludes.iter().map(String::as_str))) }
+        Self { root, excludes: Some(ignore_rules::compile(excludes.iter().map(String::as_str))) }
     }
 
     /// Compares the workspace with the list. This works only once, so that no scan compares with a
@@ -79,14 +79,14 @@ impl Baseline {
             newest: NewestChange::default(),
         };
         let root = || scan.folder(&Scope::root(workspace, &excludes), Some(&self.root));
-        let findings = super::in_parallel(root);
+        let findings = in_parallel(root);
         scan.newest.wait_until_past(workspace)?;
         Ok(findings)
     }
 }
 
 /// The metadata digest of each of these files.
-pub fn stamps(workspace: &Path, paths: &[BString]) -> io::Result<Vec<Stamp>> {
+pub fn stats(workspace: &Path, paths: &[BString]) -> io::Result<Vec<StatDigest>> {
     let newest = NewestChange::default();
     // A missing file gets a digest that nothing matches.
     let one = |path: &BString| {
@@ -100,7 +100,7 @@ pub fn stamps(workspace: &Path, paths: &[BString]) -> io::Result<Vec<Stamp>> {
 }
 
 /// One digest of the names, modes, sizes and modification times of all that lies below these paths.
-pub fn digest(paths: &[BString], except: Option<&BString>) -> Stamp {
+pub fn digest(paths: &[BString], except: Option<&BString>) -> StatDigest {
     fn of(path: &Path, except: Option<&Path>) -> u64 {
         if Some(path) == except {
             return 0;
@@ -121,7 +121,7 @@ pub fn digest(paths: &[BString], except: Option<&BString>) -> Stamp {
     let mut hasher = DefaultHasher::new();
     let except = except.map(|path| as_path(path));
     paths.iter().for_each(|path| of(as_path(path), except).hash(&mut hasher));
-    Stamp(hasher.finish())
+    StatDigest(hasher.finish())
 }
 
 /// Opens a folder and lists its names, even if its owner has locked it.
@@ -169,7 +169,7 @@ impl Scan<'_> {
             return Findings { has_ignored: true, ..findings };
         }
         if names.is_empty() && !scope.is_root() && !scope.is_ignored() {
-            self.report_new(&mut findings, &scope.path, Found::Litter);
+            self.report_new(&mut findings, &scope.path, Found::NotStorable);
         }
         let mut files = Vec::new();
         let mut folders = Vec::new();
@@ -192,7 +192,7 @@ impl Scan<'_> {
                     }
                     self.file(&mut findings, scope, name, &data, before);
                 }
-                _ => self.report_unless_ignored(&mut findings, scope, name, Found::Litter),
+                _ => self.report_unless_ignored(&mut findings, scope, name, Found::NotStorable),
             }
         }
         drop(handle);
@@ -251,7 +251,7 @@ impl Scan<'_> {
         match known {
             None => self.report_unless_ignored(findings, scope, name, found),
             Some(known) if !known.is_committed && scope.ignores(&path(), false) => {
-                findings.report(&path(), Found::Nothing)
+                findings.report(&path(), Found::Missing)
             }
             Some(known) if known.stat != stat => findings.report(&path(), found),
             Some(_) => {}
@@ -308,7 +308,7 @@ impl Findings {
         if files.len() < known.files.len() {
             files.sort();
             for name in known.files.keys().filter(|name| files.binary_search(name).is_err()) {
-                self.report(&path.join(as_path(name)), Found::Nothing);
+                self.report(&path.join(as_path(name)), Found::Missing);
             }
         }
         let present: std::collections::HashSet<_> = folders.iter().copied().collect();
@@ -316,4 +316,13 @@ impl Findings {
             self.report_missing(&path.join(as_path(name)), inner, Vec::new(), &[]);
         }
     }
+}
+
+/// Threads count against the container's process limit, so they last only as long as the work.
+/// Without room for them, the work is done on this one.
+fn in_parallel<T: Send>(work: impl Fn() -> T + Send + Sync) -> T {
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(4));
+    // A scan recurses once for each level of folders.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(32 << 20).build();
+    pool.map_or_else(|_| work(), |pool| pool.install(&work))
 }

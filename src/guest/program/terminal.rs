@@ -7,10 +7,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
-use crate::guest::protocol::Window;
+use crate::guest::protocol::TerminalSize;
 
 /// Opens a pseudo-terminal. Returns the guest's end, and then the command's.
-pub fn open(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
+pub fn open(size: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let ours = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     unlockpt(&ours)?;
     let theirs = rustix::fs::open(
@@ -22,7 +22,7 @@ pub fn open(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((ours, theirs))
 }
 
-pub fn resize(terminal: impl AsFd, size: Window) -> io::Result<()> {
+pub fn resize(terminal: impl AsFd, size: TerminalSize) -> io::Result<()> {
     Ok(tcsetwinsize(
         terminal,
         Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 },

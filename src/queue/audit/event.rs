@@ -7,16 +7,16 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::report::RunReport;
-use crate::journal::event::Charge;
-use crate::journal::{Oid, RunId};
-use crate::queue::task::{Proposal, Status};
+use super::RunReport;
+use crate::model::{Charge, Oid, RunId};
+use crate::queue::Status;
+use crate::queue::task::Proposal;
 
 pub const FORMAT_VERSION: u32 = 1;
 
 /// One line of the audit log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct AuditEntry {
     /// RFC 3339, in UTC.
     pub at: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::event::{Entry, RunPurpose, TaskEvent, now};
-use super::report::RunReport;
-use crate::journal::event::Charge;
-use crate::journal::{Oid, RunId};
-use crate::queue::task::{Proposal, Status};
+use super::event::now;
+use super::{RunPurpose, RunReport};
+use crate::model::{Charge, Oid, RunId};
+use crate::queue::task::Proposal;
+use crate::queue::{AuditEntry, Status, TaskEvent};
 
 /// What all entries of one audit log add up to. `queue status --json` prints it.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Ledger {
+pub struct AuditSummary {
     pub source: String,
     #[serde(skip)]
     pub repositories: BTreeSet<PathBuf>,
@@ -107,9 +107,9 @@ impl TaskHistory {
     }
 }
 
-impl Ledger {
+impl AuditSummary {
     /// Updates the totals with one entry.
-    pub fn apply(&mut self, Entry { at, task, event }: &Entry) {
+    pub fn apply(&mut self, AuditEntry { at, task, event }: &AuditEntry) {
         if let TaskEvent::Opened { source, repository, .. } = event {
             self.source.clone_from(source);
             self.repositories.insert(repository.clone());
@@ -214,7 +214,7 @@ mod tests {
             let charge = json!({"cost_usd": usd, "tokens": {"input": input, "output": 0}});
             json!({"event": "spent", "run": "1", "charge": charge})
         };
-        let mut summary = Ledger::default();
+        let mut summary = AuditSummary::default();
         for (day, mut entry) in [
             (1, json!({"event": "claimed", "round": 2, "branch": "b", "spent_usd": 10.0})),
             (1, started.clone()),

@@ -8,32 +8,32 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
-use super::event::{Entry, FORMAT_VERSION, TaskEvent, now};
-use super::history::{Ledger, TaskHistory};
+use super::event::{FORMAT_VERSION, now};
 use crate::config::dirs;
+use crate::error::UserError;
 use crate::journal::{LineReader, LineWriter};
-use crate::problem::Problem;
+use crate::queue::{AuditEntry, AuditSummary, TaskEvent, TaskHistory};
 use crate::text::secrets::digest;
 
 const FILE: &str = "trail.jsonl";
 
 /// A queue's audit log, with a summary that is kept up to date.
-pub struct Trail {
+pub struct AuditLog {
     pub(in crate::queue) folder: PathBuf,
     inner: Mutex<Inner>,
     on_entry: OnEntry,
 }
 
 /// Called with each entry once it is stored.
-pub type OnEntry = Box<dyn Fn(&Entry) + Send + Sync>;
+pub type OnEntry = Box<dyn Fn(&AuditEntry) + Send + Sync>;
 
 struct Inner {
     /// Holds the lock, which the kernel releases on a crash. A dry run has none.
     file: Option<LineWriter>,
-    summary: Ledger,
+    summary: AuditSummary,
 }
 
-impl Trail {
+impl AuditLog {
     /// The state folder of the queue for this source and repository.
     pub(in crate::queue) fn folder_for(source: &str, repository: &str) -> Result<PathBuf> {
         let key = digest(format!("{source}\n{repository}").to_lowercase().as_bytes());
@@ -41,7 +41,7 @@ impl Trail {
     }
 
     /// Summarizes the log of each queue that has run in the checkout at `top`.
-    pub fn all_of(top: &Path) -> Result<Vec<Ledger>> {
+    pub fn summaries_for(top: &Path) -> Result<Vec<AuditSummary>> {
         let folders = std::fs::read_dir(dirs::state()?.join("queues")).into_iter().flatten();
         // Another repository's log is not parsed, so damage to it does no harm here.
         let name = serde_json::to_vec(top)?;
@@ -61,7 +61,7 @@ impl Trail {
         let summary = if file.exists() {
             summarize(&mut LineReader::open(&file)?)?
         } else {
-            Ledger::default()
+            AuditSummary::default()
         };
         Ok(Self { folder, inner: Mutex::new(Inner { file: None, summary }), on_entry })
     }
@@ -74,7 +74,7 @@ impl Trail {
         on_entry: OnEntry,
     ) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).context(
-            Problem::environment(
+            UserError::environment(
                 format!("cannot create {}", folder.display()),
                 "set XDG_STATE_HOME to a folder that you can write",
             ),
@@ -82,7 +82,7 @@ impl Trail {
         let file =
             File::options().create(true).truncate(false).write(true).open(folder.join(FILE))?;
         match file.try_lock() {
-            Err(std::fs::TryLockError::WouldBlock) => bail!(Problem::input(
+            Err(std::fs::TryLockError::WouldBlock) => bail!(UserError::input(
                 format!("a queue for {source} is already running for this repository"),
                 "stop that one, or give it more --jobs",
             )),
@@ -103,10 +103,10 @@ impl Trail {
     /// Appends an entry.
     pub(in crate::queue) fn record(&self, task: &str, event: TaskEvent) -> Result<()> {
         let mut inner = self.lock();
-        let entry = Entry { at: now(), task: task.to_owned(), event };
+        let entry = AuditEntry { at: now(), task: task.to_owned(), event };
         let file = inner.file.as_mut().context("a dry run records nothing")?;
         file.append(&entry).with_context(|| {
-            Problem::environment("cannot write the audit trail", "free some disk space")
+            UserError::environment("cannot write the audit trail", "free some disk space")
         })?;
         inner.summary.apply(&entry);
         (self.on_entry)(&entry);
@@ -116,10 +116,10 @@ impl Trail {
     /// Updates only the summary, for an event that is too frequent to store. A later entry repeats
     /// it.
     pub(in crate::queue) fn apply_unstored(&self, task: &str, event: TaskEvent) {
-        self.lock().summary.apply(&Entry { at: now(), task: task.to_owned(), event });
+        self.lock().summary.apply(&AuditEntry { at: now(), task: task.to_owned(), event });
     }
 
-    pub(in crate::queue) fn read<T>(&self, reader: impl FnOnce(&Ledger) -> T) -> T {
+    pub(in crate::queue) fn read<T>(&self, reader: impl FnOnce(&AuditSummary) -> T) -> T {
         reader(&self.lock().summary)
     }
 
@@ -129,7 +129,7 @@ impl Trail {
     }
 
     pub(in crate::queue) fn cost_today(&self) -> f64 {
-        self.read(Ledger::cost_today)
+        self.read(AuditSummary::cost_today)
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -137,16 +137,16 @@ impl Trail {
     }
 }
 
-fn summarize(lines: &mut LineReader) -> Result<Ledger> {
-    let mut summary = Ledger::default();
+fn summarize(lines: &mut LineReader) -> Result<AuditSummary> {
+    let mut summary = AuditSummary::default();
     while let Some(line) = lines.next_line()? {
-        let entry: Entry = serde_json::from_slice(&line).with_context(|| {
-            let message = format!("{} is damaged", lines.place());
-            Problem::environment(message, "delete that line, or use a newer ralphbox")
+        let entry: AuditEntry = serde_json::from_slice(&line).with_context(|| {
+            let message = format!("{} is damaged", lines.location());
+            UserError::environment(message, "delete that line, or use a newer ralphbox")
         })?;
         if let TaskEvent::Opened { version, .. } = entry.event {
-            let message = format!("{} has format {version}", lines.place());
-            ensure!(version <= FORMAT_VERSION, Problem::input(message, "use a newer ralphbox"));
+            let message = format!("{} has format {version}", lines.location());
+            ensure!(version <= FORMAT_VERSION, UserError::input(message, "use a newer ralphbox"));
         }
         summary.apply(&entry);
     }

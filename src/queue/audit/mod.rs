@@ -1,11 +1,10 @@
 //! The audit log: an append-only file of what the queue did with each task.
 
-mod event;
-mod history;
-mod log;
+pub mod event;
+pub mod history;
+pub mod log;
 mod report;
 
-pub use event::{Entry, RunPurpose, TaskEvent};
-pub use history::{Ledger, RunHistory, TaskHistory};
-pub use log::Trail;
+pub use event::RunPurpose;
+pub use history::RunHistory;
 pub use report::RunReport;

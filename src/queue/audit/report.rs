@@ -6,9 +6,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::event::{Outcome, Stop};
-use crate::journal::purpose::Check;
-use crate::journal::{Event, Reader, RunFolder, RunState};
+use crate::journal::{Event, JournalReader, RunFolder, RunState};
+use crate::model::{Check, Outcome, Stop};
 use crate::text;
 
 const MAX_MESSAGE_CHARS: usize = 3000;
@@ -32,7 +31,7 @@ impl RunReport {
     pub fn of(folder: &RunFolder, state: &RunState, stop: &Stop) -> Result<Self> {
         let flags = flags(folder, state)?;
         let checks = if stop.outcome == Outcome::Complete {
-            Check::of_run(&state.start.settings).iter().map(Check::title).collect()
+            Check::of_run(&state.header.settings).iter().map(Check::title).collect()
         } else {
             Vec::new()
         };
@@ -40,7 +39,7 @@ impl RunReport {
             outcome: stop.outcome,
             reason: stop.reason.clone(),
             iterations: state.iterations(),
-            metered: state.start.metered,
+            metered: state.header.metered,
             checks,
             flags,
             message: final_message(state),
@@ -52,7 +51,7 @@ impl RunReport {
 fn flags(folder: &RunFolder, state: &RunState) -> Result<Vec<String>> {
     let refusals = guard_refusals(folder)?;
     let mut flags = Vec::new();
-    flags.extend(state.flags.iter().map(|flag| format!("{}: {}", flag.path, flag.text)));
+    flags.extend(state.guard_warnings.iter().map(|flag| format!("{}: {}", flag.path, flag.text)));
     flags.extend(state.flaky.iter().map(|check| format!("passed only on a retry: {check}")));
     flags.extend(
         state.vanished.iter().map(|item| format!("left the plan while still open: {item}")),
@@ -60,14 +59,14 @@ fn flags(folder: &RunFolder, state: &RunState) -> Result<Vec<String>> {
     flags.extend(state.left_out_work().into_iter().map(|work| format!("not included: {work}")));
     flags.extend(state.warnings.iter().cloned());
     flags.extend(refusals);
-    flags.extend(state.refused_at_model_door.iter().map(|what| format!("refused {what}")));
+    flags.extend(state.refused_by_model_proxy.iter().map(|what| format!("refused {what}")));
     flags.extend(state.refused_hosts.iter().map(|(to, why)| format!("refused {to}: {why}")));
-    Ok(flags.iter().map(|flag| text::clip(&text::defuse_line(flag), 300)).collect())
+    Ok(flags.iter().map(|flag| text::clip(&text::sanitize_line(flag), 300)).collect())
 }
 
 /// The changes that the guards refused, in any iteration.
 fn guard_refusals(folder: &RunFolder) -> Result<BTreeSet<String>> {
-    let mut reader = Reader::open(folder)?;
+    let mut reader = JournalReader::open(folder)?;
     let mut refusals = BTreeSet::new();
     while let Some(record) = reader.next_record()? {
         if let Event::Judged(verdict) = record.event {

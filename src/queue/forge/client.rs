@@ -13,9 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::types::{ApiComment, MergeMethod, PullRequest};
-use crate::journal::Oid;
-use crate::problem::Problem;
+use super::{ApiComment, PullRequest};
+use crate::error::UserError;
+use crate::model::Oid;
+use crate::queue::MergeMethod;
 use crate::queue::http::{ApiClient, ApiRejection, Service, Transport, header_text, none_if};
 use crate::queue::task::Comment;
 
@@ -85,7 +86,7 @@ impl Forge {
                 forge.repository = about["full_name"].as_str().context("no full_name")?.to_owned();
             }
             Some(ApiRejection { status: 403 | 404, .. }) => {
-                probe.context(Problem::input(
+                probe.context(UserError::input(
                     format!("cannot see the pull requests of {}", forge.repository),
                     "set GITHUB_REPO to OWNER/NAME, and give GITHUB_TOKEN access to it",
                 ))?;
@@ -258,7 +259,7 @@ mod tests {
             ("https://api.acme.test/api/v3", "https://api.acme.test"),
             ("https://api.github.com.acme.test", "https://api.github.com.acme.test"),
         ] {
-            let found = super::git_server(&api.parse().unwrap());
+            let found = crate::queue::forge::git_server(&api.parse().unwrap());
             assert_eq!(found.origin().ascii_serialization(), server);
         }
     }

@@ -2,8 +2,8 @@
 
 mod client;
 mod exposure;
-mod types;
+pub mod types;
 
 pub use client::{Forge, PUBLIC_API, git_server};
 pub use exposure::{ExposedWorkflow, exposed_workflow};
-pub use types::{ApiComment, MergeMethod, PullRequest, User, login, time};
+pub use types::{ApiComment, PullRequest, User, login, time};

@@ -9,10 +9,11 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::problem::Problem;
+use crate::error::UserError;
+use crate::queue::Status;
 use crate::queue::http::{ApiClient, ApiRejection, Service, Transport, none_if};
 use crate::queue::settings::Variables;
-use crate::queue::task::{Comment, Proposal, Source, Status, Task};
+use crate::queue::task::{Comment, Proposal, Source, Task};
 
 const TASKS_PER_PAGE: usize = 100;
 const COMMENTS_PER_PAGE: usize = 25;
@@ -71,7 +72,7 @@ impl ClickUp {
         let mut parent = id_from_variable(variables, "CLICKUP_PARENT_TASK_ID", "/t/")?;
         let missing = |name: &str, id: &str| {
             let hint = "check it, and that the token's owner can see it";
-            Problem::input(format!("ClickUp finds nothing for {name} {id}"), hint)
+            UserError::input(format!("ClickUp finds nothing for {name} {id}"), hint)
         };
         let list = match (&mut parent, id_from_variable(variables, "CLICKUP_LIST_ID", "/li/")?) {
             (Some(parent), _) => {
@@ -87,7 +88,7 @@ impl ClickUp {
                 *parent = api_task.id;
                 text(&api_task.rest["list"]["id"])
             }
-            (None, list) => list.context(Problem::input(
+            (None, list) => list.context(UserError::input(
                 "neither CLICKUP_LIST_ID nor CLICKUP_PARENT_TASK_ID is set",
                 "set one, in the environment or in .clawdup.env",
             ))?,
@@ -284,7 +285,7 @@ fn id_from_variable(variables: &Variables, name: &str, before: &str) -> Result<O
     let link = value.split_once(before).and_then(|(_, rest)| rest.split(['?', '#']).next());
     let id = link.and_then(|rest| rest.trim_end_matches('/').rsplit('/').next()).unwrap_or(&value);
     let hint = format!("give the id, or a link with {before}ID in it");
-    ensure!(is_id(id), Problem::input(format!("{name} is `{value}`"), hint));
+    ensure!(is_id(id), UserError::input(format!("{name} is `{value}`"), hint));
     Ok(Some(id.to_owned()))
 }
 
@@ -310,13 +311,13 @@ fn map_statuses(variables: &Variables, known: &[String]) -> Result<Vec<(Status, 
         let duplicate = found.iter().take(2).find(|(_, other)| other == name);
         if let Some((duplicate, _)) = duplicate {
             let message = format!("{key} is \"{name}\", which already stands for {duplicate}");
-            bail!(Problem::input(message, "give it a status of its own"));
+            bail!(UserError::input(message, "give it a status of its own"));
         }
         found.push((status, name.clone()));
     }
     ensure!(
         missing.is_empty(),
-        Problem::input(
+        UserError::input(
             format!("the ClickUp list has no status {}", missing.join(", ")),
             format!("add it there, or set {} to one of: {}", keys.join(", "), known.join(", ")),
         )

@@ -1,26 +1,28 @@
 //! What the agent is told: the task, what became of its last attempt, and the loop's rules.
 
+pub mod feedback;
 pub mod untrusted;
 
 use super::completion::{MARKER, promise_tag};
 use crate::config::policy::Reach;
 use crate::config::until::{NOTEBOOK_FILE, REQUIREMENTS_FILE, Until};
 use crate::config::{Policy, Settings};
-use crate::journal::purpose::{Check, Purpose, Step};
-use crate::run::modes::built_in_prompts::{BDD_METHOD, with_path};
-use crate::run::modes::workflow;
-use crate::run::spec::Plan;
-use crate::run::spec::task::marker_file;
+use crate::model::Check;
+use crate::model::step::{RunKind, WorkflowStep};
+use crate::modes::built_in_prompts::{BDD_METHOD, with_path};
+use crate::modes::workflow;
+use crate::spec::RunSpec;
+use crate::spec::task::marker_file;
 use crate::text;
 
 /// The prompt of a run's first iteration, as `--dry-run` shows it.
-pub fn first_prompt(spec: &Plan) -> String {
-    let step = spec.purpose.steps().first().map(|step| workflow::task(step, None));
+pub fn first_prompt(spec: &RunSpec) -> String {
+    let step = spec.kind.steps().first().map(|step| workflow::task(step, None));
     Prompt {
         task: step.as_ref().unwrap_or(&spec.task.text),
         settings: spec.settings(),
         policy: &spec.policy,
-        kind: &spec.purpose,
+        kind: &spec.kind,
         step: 0,
         iteration: 1,
         is_interactive: false,
@@ -37,7 +39,7 @@ pub struct Prompt<'a> {
     pub task: &'a str,
     pub settings: &'a Settings,
     pub policy: &'a Policy,
-    pub kind: &'a Purpose,
+    pub kind: &'a RunKind,
     pub step: usize,
     pub iteration: u32,
     /// A person is at the agent's terminal.
@@ -124,7 +126,7 @@ impl Prompt<'_> {
         if !self.filters.is_empty() {
             rules.push(format!(
                 "You and the checks get the files under git's filter {} as git stores them. Leave alone any that is encrypted.",
-                text::defuse_line(&self.filters.join(" or "))
+                text::sanitize_line(&self.filters.join(" or "))
             ));
         }
         if self.policy.network.agent == Reach::None {
@@ -138,7 +140,7 @@ impl Prompt<'_> {
             return rules;
         }
         match (self.kind, self.kind.steps().get(self.step)) {
-            (Purpose::Planning, _) => {
+            (RunKind::Planning, _) => {
                 rules.extend(settings.until.iter().filter_map(Until::path).map(|file| {
                     format!("Change no file but {file}. List the work there as `- [ ]` items.")
                 }))
@@ -175,7 +177,7 @@ impl Prompt<'_> {
         })
     }
 
-    fn step_rules(&self, step: &Step) -> Vec<String> {
+    fn step_rules(&self, step: &WorkflowStep) -> Vec<String> {
         let place = format!(
             "This is step {} of {} of a workflow. Do only this step.",
             self.step + 1,

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::text::{self, secrets::digest};
+use crate::text;
+use crate::text::secrets::digest;
 
 const MAX_FINDINGS: usize = 8;
 

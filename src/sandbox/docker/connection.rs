@@ -14,8 +14,8 @@ use tokio::sync::OnceCell;
 use super::errors::{engine_error, status};
 use super::flavour::Flavour;
 use super::owner::Owner;
-use crate::problem::Problem;
-use crate::sandbox::engine::Object;
+use crate::error::UserError;
+use crate::sandbox::engine::EngineObject;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -44,7 +44,7 @@ impl Docker {
             } else {
                 "start Docker, or point DOCKER_HOST or `docker context use` at a running engine"
             };
-            Problem::environment(
+            UserError::environment(
                 format!("cannot reach the Docker engine{place}: {}", error.root_cause()),
                 hint,
             )
@@ -76,7 +76,7 @@ impl Docker {
     ) -> Result<T> {
         let id = self.create(body).await?;
         let result = work(id.clone()).await;
-        self.remove_object(&Object::Container(id)).await?;
+        self.remove_object(&EngineObject::Container(id)).await?;
         result
     }
 
@@ -130,12 +130,12 @@ impl Docker {
     }
 
     /// Removes a container or a volume, and returns once it is gone.
-    pub(super) async fn remove_object(&self, object: &Object) -> Result<()> {
+    pub(super) async fn remove_object(&self, object: &EngineObject) -> Result<()> {
         let deadline = tokio::time::Instant::now() + Duration::from_secs(20);
         loop {
             let result = match object {
-                Object::Container(id) => self.remove_container(id).await,
-                Object::Volume(name) => {
+                EngineObject::Container(id) => self.remove_container(id).await,
+                EngineObject::Volume(name) => {
                     self.api.remove_volume(name, None::<query::RemoveVolumeOptions>).await
                 }
             };

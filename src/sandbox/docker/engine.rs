@@ -10,13 +10,14 @@ use bollard::query_parameters as query;
 use futures::{TryStreamExt, future};
 use tokio_util::io::StreamReader;
 
-use super::connection::Docker;
 use super::errors::{engine_error, status};
 use super::flavour::Flavour;
 use super::owner::{self, Labels};
-use super::{podman, spec};
-use crate::journal::RunId;
-use crate::sandbox::engine::{Container, ContainerSpec, Engine, ImageContents, Mount, Object};
+use super::{Docker, podman, spec};
+use crate::model::RunId;
+use crate::sandbox::engine::{
+    Container, ContainerSpec, Engine, EngineObject, ImageContents, Mount,
+};
 
 const MAX_EXAMINED_BYTES: usize = 1 << 20;
 
@@ -76,11 +77,11 @@ impl Engine for Docker {
         }
     }
 
-    async fn remove(&self, object: &Object) -> Result<()> {
+    async fn remove(&self, object: &EngineObject) -> Result<()> {
         self.remove_object(object).await
     }
 
-    async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, Object)>> {
+    async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, EngineObject)>> {
         // A run's own objects are found without the owner, which changes with the host's name.
         let objects = match run {
             Some(run) => self.labelled(format!("{}={run}", spec::RUN_LABEL)).await?,
@@ -100,7 +101,7 @@ impl Engine for Docker {
 
 impl Docker {
     /// Lists the containers, and then the volumes, that have this label.
-    async fn labelled(&self, label: String) -> Result<Vec<(Labels, Object)>> {
+    async fn labelled(&self, label: String) -> Result<Vec<(Labels, EngineObject)>> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
         let (containers, volumes) = tokio::try_join!(
             self.api.list_containers(Some(query::ListContainersOptions {
@@ -113,12 +114,12 @@ impl Docker {
         .map_err(engine_error("list containers and volumes"))?;
         let containers = containers
             .into_iter()
-            .filter_map(|found| Some((found.labels?, Object::Container(found.id?))));
+            .filter_map(|found| Some((found.labels?, EngineObject::Container(found.id?))));
         let volumes = volumes
             .volumes
             .into_iter()
             .flatten()
-            .map(|found| (found.labels, Object::Volume(found.name)));
+            .map(|found| (found.labels, EngineObject::Volume(found.name)));
         Ok(containers.chain(volumes).collect())
     }
 
@@ -137,7 +138,7 @@ impl Docker {
         for (_, object) in &objects {
             self.remove(object).await?;
         }
-        Ok(objects.iter().filter(|(_, object)| matches!(object, Object::Volume(_))).count())
+        Ok(objects.iter().filter(|(_, object)| matches!(object, EngineObject::Volume(_))).count())
     }
 
     async fn attach_and_start(&self, id: &str) -> Result<Container> {

@@ -2,7 +2,7 @@
 
 use bollard::errors::Error;
 
-use crate::problem::Problem;
+use crate::error::UserError;
 
 /// The HTTP status, if the engine answered at all.
 pub fn status(error: &Error) -> Option<u16> {
@@ -22,13 +22,13 @@ pub fn cause(error: Error) -> String {
 }
 
 /// Returns a converter for errors that happened while trying to do `action`.
-pub fn engine_error(action: &'static str) -> impl Fn(Error) -> Problem {
+pub fn engine_error(action: &'static str) -> impl Fn(Error) -> UserError {
     move |error| match status(&error) {
-        Some(_) => Problem::environment(
+        Some(_) => UserError::environment(
             format!("the engine cannot {action}: {}", cause(error)),
             "check the image, the limits and the policy's runtime against `docker info`",
         ),
-        None => Problem::environment(
+        None => UserError::environment(
             format!("lost the connection to the engine: {}", cause(error)),
             "check that Docker is still running",
         ),

@@ -12,9 +12,9 @@ use bollard::query_parameters::{
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
 
-use super::connection::Docker;
+use super::Docker;
 use super::errors::{cause, engine_error, status};
-use crate::problem::Problem;
+use crate::error::UserError;
 
 const MAX_BUILT_BYTES: usize = 64 << 20;
 
@@ -33,7 +33,7 @@ pub struct ImageInfo {
 }
 
 /// An image to build.
-pub struct Build {
+pub struct ImageBuild {
     pub tag: String,
     /// A tar archive with a `Dockerfile`.
     pub context: Vec<u8>,
@@ -45,7 +45,7 @@ pub struct Build {
 }
 
 /// An update on a pull or a build, for display.
-pub enum Progress<'a> {
+pub enum ImageProgress<'a> {
     /// Something worth a line of its own.
     Step(&'a str),
     /// What is happening right now.
@@ -85,7 +85,7 @@ impl Docker {
     /// Looks up an image that a run has already chosen, and fails if it is gone.
     pub async fn existing_image(&self, id: &str) -> Result<ImageInfo> {
         self.inspect_image(id).await?.with_context(|| {
-            Problem::environment(
+            UserError::environment(
                 format!("the run's image {id} is gone"),
                 "load or build that same image again",
             )
@@ -126,7 +126,11 @@ impl Docker {
         Ok(tags.filter(|(tag, _)| !tag.starts_with("<none>")).collect())
     }
 
-    pub async fn pull(&self, reference: &str, progress: &(dyn Fn(Progress) + Sync)) -> Result<()> {
+    pub async fn pull(
+        &self,
+        reference: &str,
+        progress: &(dyn Fn(ImageProgress) + Sync),
+    ) -> Result<()> {
         self.pull_for(reference, "", progress).await
     }
 
@@ -135,7 +139,7 @@ impl Docker {
         &self,
         reference: &str,
         platform: &str,
-        progress: &(dyn Fn(Progress) + Sync),
+        progress: &(dyn Fn(ImageProgress) + Sync),
     ) -> Result<()> {
         // With no tag the engine would pull every one.
         let has_version =
@@ -161,18 +165,18 @@ impl Docker {
                 && let Some(total) = detail.total
                 && total > 0
             {
-                progress(Progress::Detail(&format!("{text} {}%", done * 100 / total)));
+                progress(ImageProgress::Detail(&format!("{text} {}%", done * 100 / total)));
             } else if text.ends_with("Pull complete") {
-                progress(Progress::Step(&text));
+                progress(ImageProgress::Step(&text));
             } else {
-                progress(Progress::Detail(&text));
+                progress(ImageProgress::Detail(&text));
             }
         }
         Ok(())
     }
 
     /// Builds an image, and passes each line of the build's log to `output`.
-    pub async fn build(&self, build: Build, mut output: impl FnMut(&str)) -> Result<()> {
+    pub async fn build(&self, build: ImageBuild, mut output: impl FnMut(&str)) -> Result<()> {
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),
             t: Some(build.tag),

@@ -9,5 +9,5 @@ mod owner;
 mod podman;
 mod spec;
 
-pub use self::connection::Docker;
-pub use self::images::{Build, ImageInfo, Progress};
+pub use connection::Docker;
+pub use images::{ImageBuild, ImageInfo, ImageProgress};

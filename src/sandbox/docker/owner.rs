@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::config::dirs;
+use crate::error::UserError;
 use crate::journal::RunFolder;
-use crate::problem::Problem;
 use crate::text::secrets::digest;
 
 /// A digest of the host's name and the folder's path.
@@ -32,7 +32,7 @@ impl Owner {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let folder = dirs::state()?;
         let id = ensure_id(&folder).with_context(|| {
-            Problem::environment(
+            UserError::environment(
                 format!("cannot write to {}", folder.display()),
                 "free some space, or set XDG_STATE_HOME to a folder that you can write",
             )

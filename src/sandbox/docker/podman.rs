@@ -6,7 +6,7 @@ use anyhow::Result;
 use bollard::models::{ContainerCreateBody, VolumeCreateRequest};
 use bollard::query_parameters::AttachContainerOptions;
 
-use super::connection::Docker;
+use super::Docker;
 use super::errors::engine_error;
 use crate::sandbox::engine::Mount;
 

@@ -6,15 +6,12 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::format::diff_stat;
-use super::html;
-use super::line::Line;
-use super::summary::summarize;
-use super::timeline::{Entry, Mark, Timeline};
-use crate::journal::event::{Stop, Summary};
-use crate::journal::{Event, Record, RunFolder, RunId, RunState};
-use crate::text::{self, defuse_line};
-use crate::workspace::Store;
+use super::timeline::{Mark, Timeline, TimelineEntry};
+use super::{Line, diff_stat, html, summarize};
+use crate::git::Store;
+use crate::journal::{Event, Record, RunFolder, RunState};
+use crate::model::{RunId, RunSummary, Stop};
+use crate::text::{self, sanitize_line};
 
 /// GitHub drops a step's whole summary if it is larger.
 const MAX_SUMMARY_BYTES: u64 = 1 << 20;
@@ -37,7 +34,7 @@ pub struct Groups {
 impl Groups {
     /// Returns a record's lines, with the commands that open and close their group.
     pub fn wrap(&mut self, record: &Record, state: &RunState, lines: &[Line]) -> String {
-        let run = &state.start.run;
+        let run = &state.header.run;
         let iteration = match record.event {
             Event::Judged(_) => state.last.as_ref(),
             Event::Resumed { .. } | Event::Ended(_) => None,
@@ -46,7 +43,7 @@ impl Groups {
         let group = iteration.map(|iteration| (run.clone(), iteration.number));
         let is_first_run = self.first_run.get_or_insert_with(|| run.clone()) == run;
         let whose =
-            if is_first_run { String::new() } else { defuse_line(&format!(" of run {run}")) };
+            if is_first_run { String::new() } else { sanitize_line(&format!(" of run {run}")) };
         let title = group.as_ref().map(|(_, number)| format!("Iteration {number}{whose}"));
 
         let mut text = String::new();
@@ -83,7 +80,7 @@ pub fn publish(record: &Record, state: &RunState) -> Result<()> {
     match &record.event {
         // At once, so that a later step finds even a run that is killed.
         Event::Started(_) | Event::Resumed { .. } => {
-            append("GITHUB_OUTPUT", &output("run", &json!(state.start.run)), u64::MAX)
+            append("GITHUB_OUTPUT", &output("run", &json!(state.header.run)), u64::MAX)
         }
         Event::Ended(ending) => {
             // The summary is written even if the outputs could not be.
@@ -97,7 +94,7 @@ pub fn publish(record: &Record, state: &RunState) -> Result<()> {
 }
 
 /// The fields of `--json`, a line each.
-fn outputs(summary: &Summary) -> Result<String> {
+fn outputs(summary: &RunSummary) -> Result<String> {
     // The reason may be the agent's words, and workflows paste outputs into quotes in scripts.
     let harmless = |c| match c {
         '\'' | '`' => '’',
@@ -106,8 +103,8 @@ fn outputs(summary: &Summary) -> Result<String> {
         '\\' => '＼',
         other => other,
     };
-    let reason = defuse_line(&summary.reason).chars().map(harmless).collect();
-    let fields = serde_json::to_value(Summary { reason, ..summary.clone() })?;
+    let reason = sanitize_line(&summary.reason).chars().map(harmless).collect();
+    let fields = serde_json::to_value(RunSummary { reason, ..summary.clone() })?;
     let fields = fields.as_object().into_iter().flatten();
     Ok(fields.map(|(name, value)| output(name, value)).collect())
 }
@@ -115,7 +112,7 @@ fn outputs(summary: &Summary) -> Result<String> {
 fn output(name: &str, value: &Value) -> String {
     match value {
         Value::Null => format!("{name}=\n"),
-        Value::String(text) => format!("{name}={}\n", defuse_line(text)),
+        Value::String(text) => format!("{name}={}\n", sanitize_line(text)),
         other => format!("{name}={other}\n"),
     }
 }
@@ -123,10 +120,10 @@ fn output(name: &str, value: &Value) -> String {
 /// Renders the job's summary. Text from the run goes only in `pre` and `code` within blocks of
 /// HTML, where GitHub reads no Markdown, and links no name or number.
 fn summary(state: &RunState, stop: &Stop) -> Result<String> {
-    let folder = RunFolder::of(state.start.run.clone())?;
+    let folder = RunFolder::of(state.header.run.clone())?;
     let (timeline, _) = Timeline::read(&folder, |_, _, _| {})?;
     let lines = summarize(state, stop, &Store::open(&folder))?;
-    let row = |entry: &Entry| {
+    let row = |entry: &TimelineEntry| {
         json!({
             "number": entry.number,
             "step": entry.step,
@@ -141,8 +138,8 @@ fn summary(state: &RunState, stop: &Stop) -> Result<String> {
     let clipped = |line: &Line| text::clip(&line.text(), MAX_SUMMARY_LINE_CHARS);
     let values = json!({
         "outcome": stop.outcome,
-        "title": state.start.task.title,
-        "metered": state.start.metered,
+        "title": state.header.task.title,
+        "metered": state.header.metered,
         "lines": lines.iter().map(clipped).collect::<Vec<_>>(),
         "earlier": earlier,
         "iterations": timeline.entries[earlier..].iter().map(row).collect::<Vec<_>>(),

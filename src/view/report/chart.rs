@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::journal::RunState;
-use crate::view::format::{money, time};
-use crate::view::timeline::{Entry, Mark, Timeline};
+use crate::view::format::time;
+use crate::view::money;
+use crate::view::timeline::{Mark, Timeline, TimelineEntry};
 
 const MAX_LABELS: usize = 8;
 
@@ -54,16 +55,16 @@ impl Chart {
         if entries.is_empty() {
             return Vec::new();
         }
-        if state.start.metered {
+        if state.header.metered {
             vec![Self::spend(entries, state), Self::durations(entries)]
         } else {
             vec![Self::durations(entries)]
         }
     }
 
-    fn spend(entries: &[Entry], state: &RunState) -> Self {
+    fn spend(entries: &[TimelineEntry], state: &RunState) -> Self {
         let spent = state.spent().cost_usd;
-        let budget = state.start.settings.max_cost.0;
+        let budget = state.header.settings.max_cost.0;
         // A budget far above the spend would flatten the line.
         let highest = if budget <= spent * 2.0 { budget.max(spent) } else { spent.max(0.01) };
         let Axis { end: top, labels: y_labels } =
@@ -73,17 +74,17 @@ impl Chart {
                 _ => format!("${usd:.3}"),
             });
         // The line runs to the edge, and not to the next round time.
-        let end = state.active.as_secs_f64().max(1.0);
-        let Axis { end: round_end, labels: mut x_labels } = time_axis(state.active);
+        let end = state.working_time.as_secs_f64().max(1.0);
+        let Axis { end: round_end, labels: mut x_labels } = time_axis(state.working_time);
         x_labels.retain(|label| label.at * round_end <= 100.0 * end);
         for label in &mut x_labels {
             label.at = percent(label.at * round_end, 100.0 * end);
         }
         let place = |at: Duration, usd| (percent(at.as_secs_f64(), end), percent(usd, top));
-        let ends = |entry: &Entry| {
+        let ends = |entry: &TimelineEntry| {
             [place(entry.began, entry.usd_before), place(entry.ended, entry.usd_after)]
         };
-        let dot = |entry: &Entry| {
+        let dot = |entry: &TimelineEntry| {
             let (x, height) = place(entry.ended, entry.usd_after);
             let text =
                 format!("{}, and {} so far", money(entry.cost_usd()), money(entry.usd_after));
@@ -100,9 +101,9 @@ impl Chart {
         }
     }
 
-    fn durations(entries: &[Entry]) -> Self {
+    fn durations(entries: &[TimelineEntry]) -> Self {
         let Axis { end: top, labels: y_labels } =
-            time_axis(entries.iter().map(Entry::duration).max().unwrap_or_default());
+            time_axis(entries.iter().map(TimelineEntry::duration).max().unwrap_or_default());
         // A few iterations still get slim bars.
         let slots = entries.len().max(6) as f64;
         let label_every =

@@ -14,18 +14,17 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use self::chart::Chart;
-use self::transcript::{Passage, Transcript};
 use super::diff::Diff;
-use super::html;
-use super::progress::describe;
 use super::summary::sections;
-use super::timeline::{Entry, Mark, Refused, Timeline};
+use super::timeline::{Mark, Refused, Timeline, TimelineEntry};
+use super::{describe, html};
 use crate::config::policy::Phase;
-use crate::journal::event::{CheckRun, Flag, Outcome, Refusal, Stop};
+use crate::git::Store;
 use crate::journal::{Event, RunFolder, RunState};
+use crate::model::{CheckRun, GuardRefusal, GuardWarning, Outcome, Stop};
 use crate::text;
-use crate::workspace::Store;
+use chart::Chart;
+use transcript::{Passage, Transcript};
 
 const STYLE: &str = include_str!("report.css");
 /// Size limits that keep the page quick to open. All iterations share those for their diffs and
@@ -51,21 +50,21 @@ struct Page<'a> {
     /// The sections of the summary, by label.
     summary: Map<String, Value>,
     /// The checks that keep the run from completing.
-    failing: Vec<Check>,
-    baseline: Vec<Check>,
+    failing: Vec<CheckView>,
+    baseline: Vec<CheckView>,
     charts: Vec<Chart>,
     result: Diff,
     unchecked: Option<Diff>,
     /// The progress lines before the first iteration.
     opening: Vec<Passage>,
-    iterations: Vec<Iteration>,
+    iterations: Vec<IterationView>,
     refusals: &'a [Refused],
     unlisted_refusals: u64,
     task: String,
 }
 
 #[derive(Serialize)]
-struct Iteration {
+struct IterationView {
     number: u32,
     agent: String,
     step: Option<String>,
@@ -77,15 +76,15 @@ struct Iteration {
     agent_failure: Option<String>,
     duration_ms: u64,
     cost_usd: f64,
-    refusals: Vec<Refusal>,
-    flags: Vec<Flag>,
-    checks: Vec<Check>,
+    refusals: Vec<GuardRefusal>,
+    flags: Vec<GuardWarning>,
+    checks: Vec<CheckView>,
     diff: Diff,
     transcript: Vec<Passage>,
 }
 
 #[derive(Clone, Serialize)]
-struct Check {
+struct CheckView {
     command: String,
     passed: bool,
     how: String,
@@ -117,7 +116,7 @@ pub fn report(folder: &RunFolder) -> Result<String> {
     let store = Store::open(folder);
     let run = ReportedRun { folder, state: &state };
     let opening = transcripts.remove(0).finish();
-    let iterations: Vec<Iteration> = (timeline.entries.par_iter().zip(transcripts))
+    let iterations: Vec<IterationView> = (timeline.entries.par_iter().zip(transcripts))
         .map(|(entry, transcript)| {
             let diff = Diff::read(&store, &entry.before, &entry.after, share(ITERATION_DIFF_BYTES));
             Ok(run.iteration(entry, diff?, transcript))
@@ -139,7 +138,7 @@ pub fn report(folder: &RunFolder) -> Result<String> {
         failing: if is_complete { Vec::new() } else { failing_checks(&timeline, &iterations) },
         baseline: run.checks(state.baseline.as_deref().unwrap_or_default(), "start"),
         charts: Chart::all(&timeline, &state),
-        result: Diff::read(&store, &state.start.origin.commit, &state.tip, RESULT_BYTES)?,
+        result: Diff::read(&store, &state.header.origin.commit, &state.tip, RESULT_BYTES)?,
         unchecked: if is_complete {
             None
         } else {
@@ -155,7 +154,7 @@ pub fn report(folder: &RunFolder) -> Result<String> {
 }
 
 /// The checks that failed in the last judged iteration, unless that was discarded.
-fn failing_checks(timeline: &Timeline, iterations: &[Iteration]) -> Vec<Check> {
+fn failing_checks(timeline: &Timeline, iterations: &[IterationView]) -> Vec<CheckView> {
     match timeline.entries.iter().zip(iterations).rfind(|(entry, _)| entry.verdict.is_some()) {
         Some((entry, iteration)) if !entry.is_discarded => {
             iteration.checks.iter().filter(|check| !check.passed).cloned().collect()
@@ -167,7 +166,7 @@ fn failing_checks(timeline: &Timeline, iterations: &[Iteration]) -> Vec<Check> {
 /// The run's figures and settings for the page. They are picked one by one: the settings also hold
 /// variables, which the page's reader must not get.
 fn facts(state: &RunState, began: &str) -> Value {
-    let start = &state.start;
+    let start = &state.header;
     let settings = &start.settings;
     let checks = start.checks_at(start.purpose.last_step());
     let milliseconds = |duration: Duration| duration.as_millis() as u64;
@@ -181,10 +180,10 @@ fn facts(state: &RunState, began: &str) -> Value {
         "policy": settings.policy,
         "checks": checks.iter().map(|check| check.title()).collect::<Vec<_>>(),
         "origin": start.origin.commit,
-        "landed": state.lasting_landing(),
+        "landed": state.permanent_landing(),
         "iterations": state.iterations(),
         "max_iterations": settings.max_iterations,
-        "active_ms": milliseconds(state.active),
+        "active_ms": milliseconds(state.working_time),
         "waited_ms": milliseconds(state.waited),
         "max_runtime_ms": milliseconds(settings.max_runtime.0),
         "spent": start.metered.then(|| state.spent()),
@@ -207,15 +206,20 @@ struct ReportedRun<'a> {
 }
 
 impl ReportedRun<'_> {
-    fn iteration(&self, entry: &Entry, diff: Diff, transcript: Transcript) -> Iteration {
+    fn iteration(
+        &self,
+        entry: &TimelineEntry,
+        diff: Diff,
+        transcript: Transcript,
+    ) -> IterationView {
         let agent = entry.agent_end.as_ref();
         let agent_failure = match agent {
             Some(agent) if !agent.end.is_success() => {
-                Some(agent.end.describe(Phase::Agent, &self.state.start.settings))
+                Some(agent.end.describe(Phase::Agent, &self.state.header.settings))
             }
             _ => None,
         };
-        let mut iteration = Iteration {
+        let mut iteration = IterationView {
             number: entry.number,
             agent: entry.agent.clone(),
             step: entry.step.clone(),
@@ -243,12 +247,12 @@ impl ReportedRun<'_> {
 
     /// The results of checks, each with its output. In journal format 1, the names of their log
     /// files begin with `log_prefix`.
-    fn checks(&self, runs: &[CheckRun], log_prefix: &str) -> Vec<Check> {
+    fn checks(&self, runs: &[CheckRun], log_prefix: &str) -> Vec<CheckView> {
         let mut checks = Vec::new();
         for (index, run) in runs.iter().enumerate() {
             let passed = run.end.is_success();
             let how = if !passed {
-                run.end.describe(Phase::Checks, &self.state.start.settings)
+                run.end.describe(Phase::Checks, &self.state.header.settings)
             } else if run.attempts > 1 {
                 format!("passed at attempt {}", run.attempts)
             } else {
@@ -261,7 +265,7 @@ impl ReportedRun<'_> {
                 run.excerpt.clone()
             };
             let command = run.command.clone();
-            checks.push(Check { command, passed, how, duration_ms: run.duration_ms, output });
+            checks.push(CheckView { command, passed, how, duration_ms: run.duration_ms, output });
         }
         checks
     }

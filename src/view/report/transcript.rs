@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 
 use crate::text;
-use crate::view::line::{Line, Tone};
+use crate::view::{Line, Tone};
 
 /// What a line costs on the page, besides its text.
 const LINE_OVERHEAD: usize = 16;

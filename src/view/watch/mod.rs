@@ -1,9 +1,9 @@
 //! The live view: a dashboard that only reads journals, and so works from any terminal.
 
-mod board;
+mod dashboard;
 mod pager;
 mod panels;
-mod runs;
+pub mod runs;
 mod screen;
 
 use std::sync::mpsc;
@@ -14,14 +14,14 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::board::Board;
-pub use self::runs::Scope;
+use super::Scope;
+use dashboard::Dashboard;
 
 const REFRESH: Duration = Duration::from_millis(200);
 
 /// Shows the dashboard until the user quits.
 pub fn watch(scope: Scope) -> Result<()> {
-    let mut dashboard = Board::new(scope)?;
+    let mut dashboard = Dashboard::new(scope)?;
     let signals = listen_for_signals()?;
     let result = ratatui::try_init()
         .map_err(Into::into)
@@ -31,7 +31,7 @@ pub fn watch(scope: Scope) -> Result<()> {
 }
 
 fn event_loop(
-    dashboard: &mut Board,
+    dashboard: &mut Dashboard,
     terminal: &mut DefaultTerminal,
     signals: &mpsc::Receiver<()>,
 ) -> Result<()> {

@@ -8,7 +8,7 @@ use ratatui::style::Style;
 use ratatui::text::{self, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
-use crate::view::line::{Line, Tone};
+use crate::view::{Line, Tone};
 
 /// The most lines that `extend` keeps. `logs` has the older ones.
 const MAX_LINES: usize = 20_000;

@@ -2,16 +2,14 @@
 
 use anyhow::Result;
 
-use super::runs::Watched;
-use crate::journal::Oid;
-use crate::journal::event::CheckRun;
-use crate::view::diff::{Diff, Kind};
-use crate::view::format::{diff_stat, money, time, tone_of};
-use crate::view::line::Line;
-use crate::view::line::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
-use crate::view::summary::summarize;
+use super::runs::WatchedRun;
+use crate::git::FileStat;
+use crate::model::{CheckRun, Oid};
+use crate::view::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
+use crate::view::diff::{Diff, RowKind};
+use crate::view::format::{time, tone_of};
 use crate::view::timeline::Refused;
-use crate::workspace::FileStat;
+use crate::view::{Line, diff_stat, money, summarize};
 
 const MAX_DIFF_BYTES: usize = 16 << 20;
 const MAX_LISTED_FILES: usize = 1000;
@@ -31,16 +29,16 @@ impl Panel {
 }
 
 /// A run's row in the list of several.
-pub fn list_row(run: &Watched) -> Line {
+pub fn list_row(run: &WatchedRun) -> Line {
     let state = &run.state;
     let outcome = run.stop.outcome;
-    let spend = if state.start.metered { money(state.settled.cost_usd) } else { "-".into() };
+    let spend = if state.header.metered { money(state.charged.cost_usd) } else { "-".into() };
     Line::new(Quiet, format!("{} ", run.folder.id))
         .and(tone_of(outcome), format!("{:11}", outcome.to_string()))
-        .and(Plain, format!(" {:>3} {spend:>7}  {}", state.iterations(), state.start.task.title))
+        .and(Plain, format!(" {:>3} {spend:>7}  {}", state.iterations(), state.header.task.title))
 }
 
-pub fn status(run: &Watched) -> Line {
+pub fn status(run: &WatchedRun) -> Line {
     let outcome = run.stop.outcome;
     if run.is_running() && run.folder.stop_request().exists() {
         return Line::labelled(Warning, "stopping", "it is saving its work");
@@ -49,9 +47,9 @@ pub fn status(run: &Watched) -> Line {
 }
 
 /// The latest iterations' marks, in at most `room` columns.
-pub fn iterations(run: &Watched, room: usize) -> Line {
+pub fn iterations(run: &WatchedRun, room: usize) -> Line {
     let count = run.state.iterations();
-    let most = run.state.start.settings.max_iterations;
+    let most = run.state.header.settings.max_iterations;
     let figures = format!("{count} of {most} ");
     let entries = &run.timeline.entries;
     let shown = &entries[entries.len().saturating_sub(room.saturating_sub(10 + figures.len()))..];
@@ -60,9 +58,9 @@ pub fn iterations(run: &Watched, room: usize) -> Line {
 }
 
 /// The progress through the checklist, or else the workflow's current step.
-pub fn progress(run: &Watched, room: usize) -> Line {
+pub fn progress(run: &WatchedRun, room: usize) -> Line {
     let state = &run.state;
-    let steps = state.start.purpose.steps().len();
+    let steps = state.header.purpose.steps().len();
     match (state.progress, state.current_step()) {
         (Some(progress), _) => {
             let share = progress.done as f64 / progress.total.max(1) as f64;
@@ -74,20 +72,20 @@ pub fn progress(run: &Watched, room: usize) -> Line {
     }
 }
 
-pub fn spend(run: &Watched, room: usize) -> Line {
+pub fn spend(run: &WatchedRun, room: usize) -> Line {
     let state = &run.state;
-    if !state.start.metered {
+    if !state.header.metered {
         return Line::new(Quiet, "Spend     not metered");
     }
     // The estimate for a reply that is under way would make the figure jump back.
-    let spent = if run.is_running() { state.settled } else { state.spent() }.cost_usd;
-    let most = state.start.settings.max_cost.0;
+    let spent = if run.is_running() { state.charged } else { state.spent() }.cost_usd;
+    let most = state.header.settings.max_cost.0;
     limit_gauge("Spend     ", format!("{} of {}", money(spent), money(most)), spent, most, room)
 }
 
-pub fn clock(run: &Watched, room: usize) -> Line {
-    let active = run.active();
-    let most = run.state.start.settings.max_runtime;
+pub fn clock(run: &WatchedRun, room: usize) -> Line {
+    let active = run.working_time();
+    let most = run.state.header.settings.max_runtime;
     let figures = format!("{} of {most}", time(active));
     limit_gauge("Time ", figures, active.as_secs_f64(), most.0.as_secs_f64(), room)
 }
@@ -109,7 +107,7 @@ fn gauge(label: &str, figures: String, share: f64, tone: Tone, room: usize) -> L
 }
 
 /// The latest results of the checks, with the failures first.
-pub fn checks(run: &Watched) -> Panel {
+pub fn checks(run: &WatchedRun) -> Panel {
     let state = &run.state;
     let line = |check: &CheckRun| {
         let sign =
@@ -126,7 +124,7 @@ pub fn checks(run: &Watched) -> Panel {
         (Some(verdict), _) if verdict.is_pending() => {
             Panel::new(title, vec![Line::new(Quiet, "not until the step is done")])
         }
-        _ if state.start.checks_at(state.step_index()).is_empty() => {
+        _ if state.header.checks_at(state.step_index()).is_empty() => {
             Panel::new("Checks", vec![Line::new(Warning, "none: unchecked")])
         }
         (Some(verdict), _) if !verdict.refusals.is_empty() => {
@@ -139,7 +137,7 @@ pub fn checks(run: &Watched) -> Panel {
 }
 
 /// The files that have changed since the start. Paths are cut at their start to fit `room` columns.
-pub fn files(run: &Watched, room: usize) -> Panel {
+pub fn files(run: &WatchedRun, room: usize) -> Panel {
     let line = |file: &FileStat| {
         let excess = file.path.chars().count().saturating_sub(room.saturating_sub(2));
         let path = match excess {
@@ -157,7 +155,7 @@ pub fn files(run: &Watched, room: usize) -> Panel {
 }
 
 /// What was refused, the newest first.
-pub fn refusals(run: &Watched) -> Panel {
+pub fn refusals(run: &WatchedRun) -> Panel {
     let line = |refused: &Refused| Line::new(Warning, &refused.what).and(Quiet, times(refused));
     Panel::new("Refused", run.timeline.refusals.iter().rev().map(line).collect())
 }
@@ -167,7 +165,7 @@ fn times(refused: &Refused) -> String {
 }
 
 /// What `status` prints, and all that the panels had no room for.
-pub fn details(run: &Watched) -> Result<Vec<Line>> {
+pub fn details(run: &WatchedRun) -> Result<Vec<Line>> {
     let mut lines = summarize(&run.state, &run.stop, &run.store)?;
     let iterations = run.timeline.entries.iter().map(|entry| {
         let mark = entry.mark();
@@ -193,7 +191,7 @@ pub fn details(run: &Watched) -> Result<Vec<Line>> {
     Ok(lines)
 }
 
-pub fn diff(run: &Watched, from: &Oid, to: &Oid) -> Result<Vec<Line>> {
+pub fn diff(run: &WatchedRun, from: &Oid, to: &Oid) -> Result<Vec<Line>> {
     let diff = Diff::read(&run.store, from, to, MAX_DIFF_BYTES)?;
     let cut =
         || Line::new(Warning, "The rest is too long to show here. `ralphbox diff` prints it.");
@@ -202,10 +200,10 @@ pub fn diff(run: &Watched, from: &Oid, to: &Oid) -> Result<Vec<Line>> {
         lines.push(Line::new(Strong, file.stat.to_string()));
         lines.extend(file.rows.iter().map(|row| {
             let (tone, sign) = match row.kind {
-                Kind::Added => (Good, '+'),
-                Kind::Removed => (Bad, '-'),
-                Kind::Same => (Plain, ' '),
-                Kind::Note => (Quiet, ' '),
+                RowKind::Added => (Good, '+'),
+                RowKind::Removed => (Bad, '-'),
+                RowKind::Same => (Plain, ' '),
+                RowKind::Note => (Quiet, ' '),
             };
             let number = row.number.map(|number| number.to_string()).unwrap_or_default();
             Line::new(Quiet, format!("{number:>4} ")).and(tone, format!("{sign}{}", row.text))

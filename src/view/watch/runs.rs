@@ -6,12 +6,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use super::pager::Pager;
-use crate::journal::event::{Outcome, Stop};
-use crate::journal::{Event, Oid, Place, Reader, Record, RunFolder, RunState};
-use crate::view::line::{Line, Tone};
-use crate::view::progress::describe;
+use crate::git::{FileStat, Store};
+use crate::journal::{Event, JournalReader, Record, RunFolder, RunState};
+use crate::model::{FolderIdentity, Oid, Outcome, Stop};
 use crate::view::timeline::Timeline;
-use crate::workspace::{FileStat, Store};
+use crate::view::{Line, Tone, describe};
 
 /// The most working time that is assumed after the last record. A working run writes to its journal
 /// at least twice a minute, so a longer silence means that its machine slept.
@@ -28,7 +27,7 @@ impl Scope {
     /// The runs that are live or have written to their journals since this time, newest first.
     pub fn active(&self, since: SystemTime) -> Result<Vec<RunFolder>> {
         let Self::Repository(tops) = self else { return Ok(Vec::new()) };
-        let tops: Vec<Place> = tops.iter().map(|top| Place::of(top)).collect();
+        let tops: Vec<FolderIdentity> = tops.iter().map(|top| FolderIdentity::of(top)).collect();
         let mut folders = RunFolder::all()?;
         folders.retain(|folder| {
             let written = folder.journal().metadata().and_then(|file| file.modified());
@@ -47,7 +46,7 @@ impl Scope {
 }
 
 /// A run whose journal is being followed.
-pub struct Watched {
+pub struct WatchedRun {
     pub folder: RunFolder,
     pub store: Store,
     pub state: RunState,
@@ -56,7 +55,7 @@ pub struct Watched {
     pub activity: Pager,
     /// How many records were read.
     pub records: u64,
-    reader: Reader,
+    reader: JournalReader,
     last_written: SystemTime,
     /// The files that have changed since the start.
     files: Vec<FileStat>,
@@ -66,14 +65,14 @@ pub struct Watched {
     read_error: Option<Stop>,
 }
 
-impl Watched {
+impl WatchedRun {
     pub fn open(folder: RunFolder) -> Result<Self> {
-        let mut reader = Reader::open(&folder)?;
+        let mut reader = JournalReader::open(&folder)?;
         let first = reader.next_record()?.context("the journal is empty")?;
         let state = RunState::new(&first)?;
         let mut run = Self {
             store: Store::open(&folder),
-            stop: state.standing(true),
+            stop: state.status(true),
             timeline: Timeline::default(),
             activity: Pager::following(),
             records: 0,
@@ -100,7 +99,7 @@ impl Watched {
             let reason = format!("cannot follow this run: {error:#}");
             self.read_error = Some(Stop::new(Outcome::Error, reason));
         }
-        self.stop = self.read_error.clone().unwrap_or_else(|| self.state.standing(is_live));
+        self.stop = self.read_error.clone().unwrap_or_else(|| self.state.status(is_live));
     }
 
     fn read(&mut self) -> Result<()> {
@@ -109,7 +108,7 @@ impl Watched {
         }
         let work = &self.state.work;
         if self.files_snapshot != *work {
-            self.files = self.store.file_stats(&self.state.start.origin.commit, work)?;
+            self.files = self.store.file_stats(&self.state.header.origin.commit, work)?;
             self.files_snapshot = work.clone();
         }
         Ok(())
@@ -137,11 +136,11 @@ impl Watched {
     }
 
     /// The working time, which goes on between records.
-    pub fn active(&self) -> Duration {
+    pub fn working_time(&self) -> Duration {
         if !self.is_running() || self.state.waiting.is_some() {
-            return self.state.active;
+            return self.state.working_time;
         }
         let since_last_record = self.last_written.elapsed().unwrap_or_default();
-        self.state.active + since_last_record.min(LONGEST_SILENCE)
+        self.state.working_time + since_last_record.min(LONGEST_SILENCE)
     }
 }

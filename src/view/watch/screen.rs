@@ -6,13 +6,13 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Style;
 use ratatui::widgets::{Block, Borders, Paragraph};
 
-use super::board::{Board, Page, Prompt};
+use super::dashboard::{Dashboard, Page, Prompt};
 use super::pager::{Pager, styled};
 use super::panels::{self, Panel};
-use super::runs::Watched;
+use super::runs::WatchedRun;
 use crate::text;
-use crate::view::line::Line;
-use crate::view::line::Tone::{Plain, Quiet, Strong, Warning};
+use crate::view::Line;
+use crate::view::Tone::{Plain, Quiet, Strong, Warning};
 
 /// From this width the panels stand beside the activity, and not above it.
 const MIN_SIDE_BY_SIDE_WIDTH: u16 = 120;
@@ -20,7 +20,7 @@ const SIDE_WIDTH: u16 = 40;
 /// Below this height only the activity has room.
 const MIN_PANELS_HEIGHT: u16 = 13;
 
-pub fn draw(frame: &mut Frame, dashboard: &mut Board) {
+pub fn draw(frame: &mut Frame, dashboard: &mut Dashboard) {
     let area = frame.area();
     let list_height = match dashboard.runs.len() {
         0 | 1 => 0,
@@ -50,7 +50,7 @@ pub fn draw(frame: &mut Frame, dashboard: &mut Board) {
     draw_pager(frame, body, &title, &mut dashboard.pager);
 }
 
-fn draw_list(frame: &mut Frame, area: Rect, dashboard: &Board) {
+fn draw_list(frame: &mut Frame, area: Rect, dashboard: &Dashboard) {
     let running = dashboard.runs.iter().filter(|run| run.is_running()).count();
     let title = format!("{running} running, {} ended", dashboard.runs.len() - running);
     let area = draw_title(frame, area, &title);
@@ -66,9 +66,9 @@ fn draw_list(frame: &mut Frame, area: Rect, dashboard: &Board) {
     }
 }
 
-fn draw_heading(frame: &mut Frame, area: Rect, run: &Watched) {
+fn draw_heading(frame: &mut Frame, area: Rect, run: &WatchedRun) {
     let [title, status, gauges] = Layout::vertical([Length(1), Length(1), Length(2)]).areas(area);
-    let name = Line::new(Strong, format!(" {}  {}", run.folder.id, run.state.start.task.title));
+    let name = Line::new(Strong, format!(" {}  {}", run.folder.id, run.state.header.task.title));
     frame.render_widget(Paragraph::new(styled(&name)).style(Style::new().reversed()), title);
     draw_lines(frame, status, &[panels::status(run)]);
     let [left, right] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(gauges);
@@ -86,7 +86,7 @@ fn draw_heading(frame: &mut Frame, area: Rect, run: &Watched) {
 
 /// Draws the panels of checks, files and refusals, and returns the area that is left for the
 /// activity.
-fn draw_panels(frame: &mut Frame, area: Rect, run: &Watched) -> Rect {
+fn draw_panels(frame: &mut Frame, area: Rect, run: &WatchedRun) -> Rect {
     if area.height < MIN_PANELS_HEIGHT {
         return area;
     }
@@ -133,7 +133,7 @@ fn draw_pager(frame: &mut Frame, area: Rect, title: &str, pager: &mut Pager) {
 }
 
 /// The last line: the prompt if there is one, or else the keys that apply.
-fn footer_line(dashboard: &Board) -> Line {
+fn footer_line(dashboard: &Dashboard) -> Line {
     let run = dashboard.runs.get(dashboard.selected);
     match (&dashboard.prompt, run) {
         (Some(Prompt::Message(line)), _) => return line.clone(),
@@ -146,7 +146,7 @@ fn footer_line(dashboard: &Board) -> Line {
     let is_diff = matches!(dashboard.page, Page::Diff(_));
     let keys = [
         (true, "q", "quit"),
-        (run.is_some_and(Watched::is_running), "s", "stop"),
+        (run.is_some_and(WatchedRun::is_running), "s", "stop"),
         (run.is_some() && !is_diff, "d", "diff"),
         (run.is_some() && dashboard.page == Page::Activity, "i", "details"),
         (dashboard.page != Page::Activity, "esc", "back"),

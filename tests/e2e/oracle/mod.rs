@@ -8,7 +8,7 @@ pub mod samples;
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use ralphbox::text::shell_word;
+use ralphbox::text::shell_quote;
 
 use self::samples::{Facts, Files, GO, NODE, PYTHON, RUST, Sample};
 use crate::support::registry::Registry;
@@ -206,7 +206,7 @@ pub fn edits(before: &Files, after: &Files) -> String {
     let removed = before.keys().filter(|path| !after.contains_key(*path));
     let written = after.iter().filter(|(path, text)| before.get(*path) != Some(text));
     let write = |(path, text): (&String, &String)| {
-        format!("mkdir -p $(dirname {path}); printf %s {} >{path}\n", shell_word(text))
+        format!("mkdir -p $(dirname {path}); printf %s {} >{path}\n", shell_quote(text))
     };
     removed.map(|path| format!("rm {path}\n")).chain(written.map(write)).collect()
 }

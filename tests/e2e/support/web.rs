@@ -26,7 +26,7 @@ pub fn https(
     let names: Vec<String> =
         names.iter().chain(&["localhost", "127.0.0.1"]).map(ToString::to_string).collect();
     let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(ralphbox::gateway::crypto())
+    let config = rustls::ServerConfig::builder_with_provider(ralphbox::gateway::crypto_provider())
         .with_safe_default_protocol_versions()
         .unwrap();
     let config = config

@@ -12,12 +12,12 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::atomic_file;
-use crate::config::trust::confine;
-use crate::problem::Problem;
-use crate::queue::event::{Listener, News};
-use crate::queue::task::{Comment, Proposal, Source, Status, Task, slug};
-use crate::text::{self, secrets::digest};
+use crate::config::trust::ensure_in_repository;
+use crate::error::UserError;
+use crate::queue::task::{Comment, Proposal, Source, Task, slug};
+use crate::queue::{QueueEvent, QueueListener, Status};
+use crate::text::secrets::digest;
+use crate::{atomic_file, text};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -26,7 +26,7 @@ pub struct Folder {
     path: PathBuf,
     /// One file of [`TaskState`] for each task.
     state_folder: PathBuf,
-    listener: Listener,
+    listener: QueueListener,
     /// The warnings that have been shown, so that no poll repeats one.
     warnings: Mutex<HashSet<String>>,
 }
@@ -47,16 +47,16 @@ impl Folder {
         // Inside the repository the folder may be a link that someone committed.
         let place = std::path::absolute(path)?;
         if place.starts_with(top) && !place.iter().any(|part| part == "..") {
-            confine(&place, top)?;
+            ensure_in_repository(&place, top)?;
         }
-        path.canonicalize().ok().filter(|real| real.is_dir()).context(Problem::input(
+        path.canonicalize().ok().filter(|real| real.is_dir()).context(UserError::input(
             format!("{} is not a folder", path.display()),
             "give a folder with a Markdown file for each task",
         ))
     }
 
     /// Opens the folder. Fails if a file is not a valid task, or depends on an unknown one.
-    pub fn open(path: PathBuf, state_folder: PathBuf, listener: Listener) -> Result<Self> {
+    pub fn open(path: PathBuf, state_folder: PathBuf, listener: QueueListener) -> Result<Self> {
         let folder = Self { path, state_folder, listener, warnings: Mutex::default() };
         let mut ids = folder.ids()?;
         let mut held = Vec::new();
@@ -75,12 +75,12 @@ impl Folder {
             };
             if let Some(other) = task.waits_for.iter().find(|other| !is_known(other)) {
                 let message = format!("{id} depends on {other}, which is not in the folder");
-                bail!(Problem::input(message, "correct its depends-on"));
+                bail!(UserError::input(message, "correct its depends-on"));
             }
         }
         if !held.is_empty() {
             let note = format!("Held back by their `status`: {}", text::list(&held, 10));
-            (folder.listener)(News::Note(note));
+            (folder.listener)(QueueEvent::Note(note));
         }
         Ok(folder)
     }
@@ -101,7 +101,7 @@ impl Folder {
         }
         // A repository could otherwise link a private file into the prompt.
         let problem =
-            Problem::input(format!("{id} leads out of its folder"), "copy the file there");
+            UserError::input(format!("{id} leads out of its folder"), "copy the file there");
         ensure!(fs_err::canonicalize(&file)?.starts_with(&self.path), problem);
         let mut task = task_file::parse(id, &text::read_file(&file, MAX_BYTES)?)?;
         let state = self.state(id)?;
@@ -121,7 +121,7 @@ impl Folder {
         let file = self.state_file(id);
         let Ok(bytes) = std::fs::read(&file) else { return Ok(TaskState::default()) };
         serde_json::from_slice(&bytes)
-            .context(Problem::environment(format!("{} is damaged", file.display()), "delete it"))
+            .context(UserError::environment(format!("{} is damaged", file.display()), "delete it"))
     }
 
     fn update_state(&self, id: &str, change: impl FnOnce(&mut TaskState)) -> Result<()> {
@@ -151,7 +151,7 @@ impl Source for Folder {
             let warn = |error: &anyhow::Error| {
                 let text = format!("{error:#}");
                 if self.warnings.lock().is_ok_and(|mut shown| shown.insert(text.clone())) {
-                    (self.listener)(News::Warning(text));
+                    (self.listener)(QueueEvent::Warning(text));
                 }
             };
             self.read(id).inspect_err(warn).ok()?.filter(|task| statuses.contains(&task.status))

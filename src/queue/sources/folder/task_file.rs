@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::problem::Problem;
-use crate::queue::task::{Status, Task, slug};
+use crate::error::UserError;
+use crate::queue::Status;
+use crate::queue::task::{Task, slug};
 use crate::text;
 
 const PRIORITIES: [&str; 4] = ["urgent", "high", "normal", "low"];
@@ -35,7 +36,7 @@ impl FrontMatter<Vec<String>> {
 /// Parses the file named `id`. Its title is the front matter's, or else its first line.
 pub fn parse(id: &str, text: &str) -> Result<Task> {
     let wrong = |what: String| {
-        Problem::input(format!("{id}: {what}"), "correct the lines between the two `---`")
+        UserError::input(format!("{id}: {what}"), "correct the lines between the two `---`")
     };
     let lines: Vec<&str> = text.trim().lines().collect();
     let mut rules = lines.iter().enumerate().filter(|(_, line)| line.trim_end() == "---");
@@ -69,7 +70,7 @@ pub fn parse(id: &str, text: &str) -> Result<Task> {
         }
         None => (text::clip(first.trim(), 72), &*body),
     };
-    ensure!(!title.is_empty(), Problem::input(format!("{id} is empty"), "write the task in it"));
+    ensure!(!title.is_empty(), UserError::input(format!("{id} is empty"), "write the task in it"));
     let file_name =
         |name: String| if name.to_lowercase().ends_with(".md") { name } else { name + ".md" };
     Ok(Task {

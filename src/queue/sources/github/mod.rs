@@ -11,10 +11,11 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::markdown::visible_text;
+use crate::queue::Status;
 use crate::queue::forge::{ApiComment, Forge, User, login, time};
 use crate::queue::http::{ApiRejection, exactly_once, none_if};
-use crate::queue::task::{Comment, Proposal, Source, Status, Task};
+use crate::queue::task::{Comment, Proposal, Source, Task};
+use markdown::visible_text;
 
 /// Where an issue has several labels, the first of these counts. People set the first two.
 const PRECEDENCE: [Status; 7] = [
