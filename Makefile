@@ -1,9 +1,13 @@
-.PHONY: demo test bench lint base test-images crash-test slow-test
+.PHONY: demo check test bench lint base test-images crash-test slow-test
 
 # The whole loop on a small project, with a scripted model and no key. EXAMPLE picks another folder of examples/.
 demo: base
 	cargo build --locked --bin ralphbox --example demo
 	cargo run --locked --quiet --example demo -- $(EXAMPLE)
+
+# Formatting, clippy and the tests that need no Docker.
+check: lint
+	cargo test --locked --quiet --lib --bins --test hostile_input
 
 # The tests mostly wait for containers, so two run on each processor.
 test: test-images
@@ -32,3 +36,4 @@ base:
 
 test-images: base
 	@tests/images/build.sh
+	@tests/images/programs/build.sh

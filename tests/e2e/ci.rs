@@ -9,9 +9,9 @@ use pulldown_cmark::{Event, Options, Parser};
 use serde_json::Value;
 
 use crate::queue::git_http;
-use crate::support::engine::remove_all_of;
+use crate::support::engine::{LABEL, remove_all_of};
 use crate::support::server::{Server, whole};
-use crate::support::{DONE, Project, Ran, Running, TOOLS, assert_has, steps};
+use crate::support::{DONE, Project, Ran, Running, TOOLS, assert_has, programs, steps};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -133,7 +133,7 @@ fn step(project: &Project, name: &str, inputs: &[(&str, &str)]) -> Running {
         command.env(variable, value.or(outputs.get(key).map(String::as_str)).unwrap_or_default());
     }
     let built = Path::new(env!("CARGO_BIN_EXE_ralphbox")).parent().unwrap().display();
-    command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()));
+    command.env("PATH", format!("{built}:{}", programs::path()));
     command.env("GITHUB_ACTION_PATH", ROOT).env("RUNNER_TEMP", project.home());
     let script = project.write("../step.sh", step["run"].as_str().unwrap());
     // A shell cannot trap a signal that the tests were started to ignore.
@@ -192,6 +192,9 @@ fn gitlab(project: &Project, part: &str) -> Running {
         .collect();
     let built = env!("CARGO_BIN_EXE_ralphbox");
     lines.push(format!("mkdir -p $TOOL_ROOT/bin; ln -sf {built} $TOOL_ROOT/bin"));
+    // The job's image has Python, and the host need not.
+    let python = format!("docker run --rm --interactive --network=none {LABEL} {TOOLS} python3");
+    lines.push(format!(r#"python3() {{ {python} "$@"; }}"#));
     lines.extend(job[part].as_array().unwrap().iter().map(|line| line.as_str().unwrap().into()));
     let mut command = project.command("bash");
     command.env("CI_PROJECT_DIR", &project.top).env("RALPHBOX_AGENT_COMMAND", slow_agent());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::support::model::write_exchanges;
 use crate::support::tmux::Tmux;
-use crate::support::{Project, assert_has, build_image};
+use crate::support::{Project, assert_has, build_image, programs};
 
 /// Returns the project, which has no key, and the command that runs the example.
 fn example(name: &str) -> (Project, String) {
@@ -19,7 +19,7 @@ fn example(name: &str) -> (Project, String) {
     );
     let built = Path::new(env!("CARGO_BIN_EXE_ralphbox")).parent().unwrap();
     project.env = vec![
-        ("PATH".into(), format!("{}:{}", built.display(), std::env::var("PATH").unwrap())),
+        ("PATH".into(), format!("{}:{}", built.display(), programs::path())),
         ("RALPHBOX_REPLIES".into(), replies.display().to_string()),
     ];
     project.sh(&format!("cp -R '{}/project/.' .; git init -q -b main; git config user.name Tester; git config user.email tester@localhost", folder.display()));

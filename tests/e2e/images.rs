@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::engine::{Relay, docker, host_environment};
-use crate::support::{DONE, Project, TOOLS, steps, wait_until};
+use crate::support::engine::{LABEL, Relay, docker, host_environment};
+use crate::support::{DONE, Project, TOOLS, programs, steps, wait_until};
 
 const STATIC: &str = "ralphbox-test:static";
 const FOREIGN: &str = if cfg!(target_arch = "aarch64") { "amd64" } else { "arm64" };
@@ -46,7 +46,7 @@ fn registry(users: Option<&str>, litter: &mut Litter) -> String {
         format!("{{version: 0.1, storage: {{inmemory: {{}}}}, http: {{addr: '{address}'}}{auth}}}");
     let serve = r#"echo "$0" >/tmp/c.yml; echo "$1" >/tmp/users
         exec timeout 120 docker-registry serve /tmp/c.yml"#;
-    let run = ["run", "--rm", "--detach", "--network", "host", TOOLS, "sh", "-c", serve];
+    let run = ["run", "--rm", "--detach", LABEL, "--network", "host", TOOLS, "sh", "-c", serve];
     let container = docker(&[&run[..], &[&config, users.unwrap_or_default()]].concat());
     litter.0.push(["rm", "--force", &container].map(String::from));
     wait_until("the registry", Duration::from_secs(30), || {
@@ -76,7 +76,7 @@ fn a_private_image_is_pulled_with_the_password_of_a_credential_helper() {
     const PASSWORD: &str = "made-up-password";
     const USERS: &str = "tester:$2b$04$uV83jjR0gzxu7DjpDzEae.1ff8AiYQu.1oqlvmRtfu08hreWoZhJ.";
     let (mut litter, project) = (Litter(Vec::new()), Project::new());
-    let path = format!("{}/bin:{}", project.home().display(), std::env::var("PATH").unwrap());
+    let path = format!("{}/bin:{}", project.home().display(), programs::path());
     let project = project.with_env("PATH", &path);
     let registry = registry(Some(USERS), &mut litter);
     let configure = |config: &str| project.write("../.docker/config.json", config);

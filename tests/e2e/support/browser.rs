@@ -1,33 +1,43 @@
-//! Headless Chromium, driven over its DevTools pipe. It can resolve no name.
+//! Headless Chromium in a container that has no network, driven over its DevTools pipe.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::support::{engine, programs};
 
 /// Chromium reads commands from descriptor 3 and answers on 4. Its sandbox does not start as root.
-const LAUNCH: &str = "exec timeout 300 chromium --headless --no-sandbox --disable-gpu --disable-dev-shm-usage \
-    --no-first-run --disable-background-networking --no-proxy-server '--host-resolver-rules=MAP * ~NOTFOUND' \
-    --user-data-dir=\"$HOME\" --remote-debugging-pipe 3<&0 4>&1 </dev/null >/dev/null 2>&1";
+/// It ends when the pipe closes, so a test process that is killed leaves no container either.
+const LAUNCH: &str = "exec timeout 300 chromium-headless-shell --no-sandbox --disable-gpu \
+    --disable-dev-shm-usage --remote-debugging-pipe 3<&0 4>&1 </dev/null >&2";
 
 pub struct Browser {
     child: Child,
     answers: BufReader<ChildStdout>,
     session: Option<Value>,
     events: Vec<Value>,
-    _home: TempDir,
+    container: String,
+    /// The only folder of the host that the container sees.
+    pages: TempDir,
+    log: NamedTempFile,
 }
 
 impl Browser {
     pub fn start() -> Self {
-        let (home, mut command) = (tempfile::tempdir().unwrap(), Command::new("sh"));
-        command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("HOME", home.path());
-        command.args(["-c", LAUNCH]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        let (pages, log) = (tempfile::tempdir().unwrap(), NamedTempFile::new().unwrap());
+        let container = format!("ralphbox-test-browser-{:x}", fastrand::u64(..));
+        let volume = format!("{}:/pages:ro,z", pages.path().display());
+        let mut command = engine::container();
+        command.args(["--interactive", "--name", &container, "--volume", &volume]);
+        command.args([programs::IMAGE, "sh", "-c", LAUNCH]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen().unwrap());
+        let mut child = command.spawn().expect("the tests need Docker");
         let answers = BufReader::new(child.stdout.take().unwrap());
-        let mut browser = Self { child, answers, session: None, events: Vec::new(), _home: home };
+        let mut browser =
+            Self { child, answers, session: None, events: Vec::new(), container, pages, log };
         let tab = browser.call("Target.createTarget", json!({"url": "about:blank"}));
         let attach = json!({"targetId": tab["targetId"], "flatten": true});
         browser.session = Some(browser.call("Target.attachToTarget", attach)["sessionId"].take());
@@ -45,7 +55,8 @@ impl Browser {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.call("Emulation.setEmulatedMedia", features);
         self.events.clear();
-        self.call("Page.navigate", json!({"url": url::Url::from_file_path(page).unwrap()}));
+        fs_err::copy(page, self.pages.path().join("page.html")).unwrap();
+        self.call("Page.navigate", json!({"url": "file:///pages/page.html"}));
         while self.events("Page.loadEventFired").is_empty() {
             self.next();
         }
@@ -72,7 +83,8 @@ impl Browser {
         if let Some(session) = &self.session {
             message["sessionId"] = session.clone();
         }
-        write!(self.child.stdin.as_ref().unwrap(), "{message}\0").expect("the tests need Chromium");
+        let sent = write!(self.child.stdin.as_ref().unwrap(), "{message}\0");
+        assert!(sent.is_ok(), "{}", self.last_words());
         let mut answer = std::iter::repeat_with(|| self.next()).flatten().next().unwrap();
         assert!(answer["error"].is_null(), "{method}: {answer}");
         answer["result"].take()
@@ -82,7 +94,7 @@ impl Browser {
     fn next(&mut self) -> Option<Value> {
         let mut bytes = Vec::new();
         self.answers.read_until(0, &mut bytes).unwrap();
-        bytes.pop().expect("the tests need Chromium, and it is missing or has ended");
+        assert!(bytes.pop() == Some(0), "{}", self.last_words());
         let message: Value = serde_json::from_slice(&bytes).unwrap();
         if message["id"].is_null() {
             self.events.push(message);
@@ -90,12 +102,16 @@ impl Browser {
         }
         Some(message)
     }
+
+    fn last_words(&self) -> String {
+        format!("Chromium has ended:\n{}", fs_err::read_to_string(self.log.path()).unwrap())
+    }
 }
 
 impl Drop for Browser {
-    /// It ends when its pipe closes.
     fn drop(&mut self) {
         drop(self.child.stdin.take());
+        let _ = Command::new("docker").args(["rm", "--force", &self.container]).output();
         let _ = self.child.wait();
     }
 }

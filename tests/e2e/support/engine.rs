@@ -6,14 +6,26 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, UnixStream};
 use tokio::runtime::Runtime;
 
+/// Marks a container that a test starts itself.
+pub const LABEL: &str = "--label=ralphbox.test";
+
 /// What a command needs from the host to find its tools and the engine.
 pub fn host_environment() -> Vec<(String, String)> {
     static SOCKET: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
         docker(&["version"]);
         docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"])
     });
-    let kept = std::env::vars().filter(|(name, _)| ["PATH", "SSL_CERT_FILE"].contains(&&**name));
-    kept.chain([("DOCKER_HOST".into(), SOCKET.clone())]).collect()
+    let mut variables = vec![("PATH".to_owned(), super::programs::path())];
+    variables.extend(std::env::vars().filter(|(name, _)| name == "SSL_CERT_FILE"));
+    variables.push(("DOCKER_HOST".to_owned(), SOCKET.clone()));
+    variables
+}
+
+/// `docker run` for a labelled container that has no network and is removed when it ends.
+pub fn container() -> Command {
+    let mut command = Command::new("docker");
+    command.args(["run", "--rm", "--pull=never", "--network=none", LABEL]);
+    command
 }
 
 #[track_caller]

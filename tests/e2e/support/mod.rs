@@ -2,6 +2,7 @@
 
 pub mod engine;
 pub mod model;
+pub mod programs;
 pub mod registry;
 pub mod server;
 pub mod tmux;

@@ -11,6 +11,7 @@ use ralphbox::text::secrets::digest;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::engine::LABEL;
 use super::server::{Server, whole};
 use super::web::{Proxy, https};
 use super::{LANGUAGES, Project, files_below};
@@ -23,6 +24,13 @@ const GO_MODULE: [(&str, &str); 2] = [
     ("example.com/tiny@v1.0.0/go.mod", "module example.com/tiny\n"),
     ("example.com/tiny@v1.0.0/tiny.go", "package tiny\n\nconst N = 7\n"),
 ];
+const TAR_TO_ZIP: &str = r#"
+import sys, tarfile, zipfile
+with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as tar, zipfile.ZipFile("/zip", "w") as zip:
+    for file in tar:
+        zip.writestr(file.name, tar.extractfile(file).read())
+sys.stdout.buffer.write(open("/zip", "rb").read())
+"#;
 
 pub struct Registry {
     pub server: Server,
@@ -75,10 +83,11 @@ fn files() -> HashMap<String, Bytes> {
     let pack = |files: &[(&str, &str)], command: &str| {
         scratch.sh("rm -rf ./*");
         files.iter().for_each(|(path, text)| drop(scratch.write(path, text)));
-        scratch.sh(&format!("{command} ../packed $(find * -type f)"));
+        scratch.sh(&format!("tar -c $(find * -type f) | {command} >../packed"));
         Bytes::from(std::fs::read(scratch.home().join("packed")).unwrap())
     };
-    let zip = "python3 -c 'import sys, zipfile\nwith zipfile.ZipFile(sys.argv[1], \"w\") as z: list(map(z.write, sys.argv[2:]))'";
+    let in_container = format!("docker run --rm --network=none {LABEL}");
+    let zip = &format!("{in_container} --interactive {LANGUAGES} python3 -c '{TAR_TO_ZIP}'");
     let wheel = [
         ("tiny.py", "N = 7"),
         ("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n"),
@@ -99,7 +108,7 @@ fn files() -> HashMap<String, Bytes> {
         ("package/package.json", r#"{"name": "tiny", "version": "1.0.0"}"#),
         ("package/index.js", "exports.N = 7"),
     ];
-    let krate = pack(&krate, "tar czf");
+    let krate = pack(&krate, "gzip");
     let entry = json!({"name": "tiny", "vers": "1.0.0", "deps": [], "features": {}, "cksum": digest(&krate)});
     let version = json!({"name": "tiny", "version": "1.0.0", "dist": {"tarball": NPM_TARBALL}});
     let listing =
@@ -111,7 +120,7 @@ fn files() -> HashMap<String, Bytes> {
         ("/ti/ny/tiny", text(entry)),
         ("/crate/tiny/1.0.0/download", krate),
         ("/tiny", text(listing)),
-        ("/tiny/-/tiny-1.0.0.tgz", pack(&package, "tar czf")),
+        ("/tiny/-/tiny-1.0.0.tgz", pack(&package, "gzip")),
         ("/example.com/tiny/@v/v1.0.0.info", text(json!({"Version": "v1.0.0"}))),
         ("/example.com/tiny/@v/v1.0.0.mod", GO_MODULE[0].1.into()),
         ("/example.com/tiny/@v/v1.0.0.zip", pack(&GO_MODULE, zip)),
@@ -120,9 +129,7 @@ fn files() -> HashMap<String, Bytes> {
     .into();
 
     let tiny = (Path::new("tiny-1.0-py3-none-any.whl").to_owned(), pack(&wheel, zip).to_vec());
-    scratch.sh(&format!(
-        "rm -rf ./*; docker run --rm --network none {LANGUAGES} tar -C /wheels -c . | tar -x"
-    ));
+    scratch.sh(&format!("rm -rf ./*; {in_container} {LANGUAGES} tar -C /wheels -c . | tar -x"));
     for (file, bytes) in files_below(&scratch.top).into_iter().chain([tiny]) {
         let file = file.to_str().unwrap();
         let page = format!("<a href='/{file}'>{file}</a>");

@@ -29,7 +29,10 @@ impl<'a> Tmux<'a> {
     }
 
     pub fn ask(&self, command: &str) -> String {
-        self.project.sh(&format!("LANG=C.UTF-8 tmux -u -S {} {command}", self.socket))
+        self.project.sh(&format!(
+            "LANG=C.UTF-8 SHELL=/bin/sh tmux -f /dev/null -u -S {} {command}",
+            self.socket
+        ))
     }
 
     pub fn press(&self, keys: &str) -> &Self {
