@@ -129,11 +129,6 @@ impl Store {
         Ok(files)
     }
 
-    /// Reads a commit into the index, so that its `.gitattributes` apply from now on.
-    pub fn load_attributes(&self, commit: &Oid) -> Result<()> {
-        self.git.run(&["read-tree", commit.as_str()]).map(drop)
-    }
-
     /// Starts the git processes that will be needed when the agent's turn ends.
     pub fn prespawn_git(&self) -> Result<()> {
         self.git.prespawn()

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 use bstr::{BString, ByteSlice};
 
+use super::attributes::AttributeFile;
 use super::change::{RegularFile, TREE_MODE};
 use super::command::Git;
 use super::edits::Edits;
@@ -60,15 +61,18 @@ impl WorktreeForm {
         files: &[Change],
     ) -> Result<Option<Oid>> {
         let has_submodules = files.iter().any(Change::is_submodule);
-        let has_attributes = files.iter().any(|file| file.path.ends_with(b".gitattributes"));
-        if !has_attributes && !has_submodules {
+        let attribute_files = store.attribute_files(files)?;
+        if attribute_files.is_empty() && !has_submodules {
             return Ok(None);
         }
-        store.load_attributes(start)?;
+        store.git.index_attributes(&attribute_files)?;
         let form =
             Self { store: store.clone(), start: start.clone(), worktree_start: start.clone() };
         let conversions = form.conversions(files)?;
-        if !has_submodules && !conversions.values().any(|file| file.is_text || file.is_lfs) {
+        let is_needed = has_submodules
+            || conversions.values().any(|file| file.is_lfs)
+            || attribute_files.iter().any(may_convert_line_ends);
+        if !is_needed {
             return Ok(None);
         }
         let mut trees = Vec::new();
@@ -190,6 +194,13 @@ impl WorktreeForm {
         }
         Ok(found)
     }
+}
+
+/// Whether a rule may convert the line ends of a file, even of one that the agent has yet to write.
+fn may_convert_line_ends(file: &AttributeFile) -> bool {
+    let lines = file.rules().lines().filter(|line| !line.starts_with(b"#"));
+    let mut attributes = lines.flat_map(|line| line.fields().skip(1));
+    attributes.any(|word| word.starts_with(b"text") || word.starts_with(b"eol="))
 }
 
 fn is_binary(bytes: &[u8]) -> bool {

@@ -125,3 +125,19 @@ fn apply_brings_lfs_contents_along() {
     project.ralphbox(&["apply", "--partial"]).exits(0);
     assert_eq!(project.read("new.bin"), "contents\n");
 }
+
+#[test]
+fn rules_after_a_byte_order_mark_or_for_no_file_yet_give_what_git_add_gives() {
+    let project = Project::new();
+    project.sh("git-crypt init");
+    project.commit(&[
+        (".gitattributes", "\u{feff}*.key filter=git-crypt\r\n"),
+        ("sub/.gitattributes", "\u{feff}*.csv text eol=lf\n"),
+    ]);
+    let write = r"echo hunter2 >a.key; printf 'a\r\n' >sub/t.csv";
+    project.agent(&format!("{write}; {DONE}"), &["--branch", "result", "--apply"]).exits(0);
+    assert_eq!(project.read("a.key"), "hunter2\n");
+    assert!(project.git("show result:a.key").starts_with("\0GITCRYPT"));
+    let added = project.sh(&format!("{write}; git add a.key sub; git write-tree"));
+    assert_eq!(project.git("rev-parse result^{tree}"), added);
+}

@@ -8,6 +8,7 @@ use bstr::{BStr, BString, ByteSlice};
 use regex::bytes::Regex;
 use tempfile::TempDir;
 
+use crate::git::attributes::{AttributeFile, without_byte_order_mark};
 use crate::git::command::Git;
 use crate::git::{Change, Repository, Store};
 use crate::model::Oid;
@@ -30,12 +31,8 @@ impl FilterLookup {
     ) -> Result<Self> {
         let index = tempfile::tempdir_in(store.path())?;
         let file = index.path().join("index");
-        let entries = files.iter().filter(|file| file.is_attributes_file()).filter_map(|file| {
-            let blob = file.after.as_ref()?;
-            Some([format!("{:o} {}\t", blob.mode, blob.id).as_bytes(), &file.path].concat())
-        });
         let writer = store.git.clone().with("GIT_INDEX_FILE", &file);
-        writer.update_index(entries)?;
+        writer.index_attributes(&store.attribute_files(files)?)?;
         let git = (repository.git.clone())
             .with("GIT_INDEX_FILE", file)
             .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", store.quoted_objects());
@@ -63,19 +60,10 @@ pub fn named_filters(
     store: &Store,
     files: &[Change],
 ) -> Result<BTreeSet<String>> {
-    let mut text = repository.user_attributes()?;
-    let blobs = files
-        .iter()
-        .filter(|file| file.is_attributes_file())
-        .filter_map(|file| file.after.as_ref());
-    let ids: Vec<&Oid> = blobs.map(|blob| &blob.id).collect();
-    if !ids.is_empty() {
-        store.read_objects(ids, |_, _, content| {
-            text.push(b'\n');
-            Ok(content.read_to_end(&mut text).map(drop)?)
-        })?;
-    }
-    Ok(filter_rules(&text).map(|(_, filter)| filter.to_string()).collect())
+    let users = repository.user_attributes()?;
+    let files = store.attribute_files(files)?;
+    let texts = files.iter().map(AttributeFile::rules).chain([&users[..]]);
+    Ok(texts.flat_map(filter_rules).map(|(_, filter)| filter.to_string()).collect())
 }
 
 /// The pattern and the filter of each line that names one.
@@ -83,7 +71,7 @@ pub fn filter_rules(text: &[u8]) -> impl Iterator<Item = (&BStr, &BStr)> {
     static RULE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m-u)^[ \t]*([^#\s]\S*)[^\n]*?[ \t]filter=(\S+)").expect("valid")
     });
-    RULE.captures_iter(text).map(|found| {
+    RULE.captures_iter(without_byte_order_mark(text)).map(|found| {
         let (_, [pattern, filter]) = found.extract();
         (pattern.as_bstr(), filter.as_bstr())
     })
