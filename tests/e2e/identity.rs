@@ -46,7 +46,9 @@ fn another_state_folder_at_the_same_path_spares_a_live_run_and_can_remove_a_dead
     let project = Project::new();
     let setup = ["--setup", "touch ~/installed", "--setup-inputs", "a.txt"];
     let live = project.spawn_agent("echo working; sleep 100", &setup).after("│ working");
-    let (run, id) = (project.run_id(), project.read("../.local/state/ralphbox/id"));
+    let run = project.run_id();
+    let format = r#"{{index .Labels "ralphbox.state-id"}}"#;
+    let id = docker(&["volume", "inspect", "--format", format, &labelled("volume", &run)[0]]);
     let filter = format!("label=ralphbox.state-id={id}");
     let volumes = || docker(&["volume", "ls", "-q", "--filter", &filter]);
     project.sh("mv ../.local/state ../elsewhere");
@@ -59,6 +61,24 @@ fn another_state_folder_at_the_same_path_spares_a_live_run_and_can_remove_a_dead
     remove_all_of(&run);
     project.ralphbox(&["clean", "--all", "--force"]).exits(0).says("of deleted state folders");
     assert_eq!(volumes(), "");
+}
+
+#[test]
+fn a_copy_of_a_state_folder_at_the_same_path_spares_the_originals_live_run() {
+    let project = Project::new();
+    project.agent(DONE, &[]).exits(0);
+    project.sh("cp -a ../.local/state ../copy");
+    let live = project.spawn_agent("echo working; sleep 100", &[]).after("│ working");
+    let run = project.run_id();
+    let volumes = labelled("volume", &run);
+    project.sh("mv ../.local/state ../original; mv ../copy ../.local/state");
+
+    project.agent(DONE, &[]).exits(0);
+    project.ralphbox(&["clean"]).exits(0);
+    assert!(!volumes.is_empty() && !labelled("container", &run).is_empty());
+    assert!(volumes.iter().all(|volume| labelled("volume", &run).contains(volume)));
+    live.signal("KILL").finish();
+    remove_all_of(&run);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 
@@ -13,8 +15,8 @@ use crate::text::secrets::digest;
 
 /// A digest of the host's name and the folder's path.
 const LOCATION_LABEL: &str = "ralphbox.owner";
-/// The state folder's random id. The location is not enough: two containers may share it, and a
-/// folder may be deleted and made again.
+/// The state folder's id. The location is not enough: two containers may share it, and a folder
+/// may be deleted and made again.
 const ID_LABEL: &str = "ralphbox.state-id";
 const ID_FILE: &str = "id";
 
@@ -31,7 +33,7 @@ impl Owner {
     pub fn of_state_folder() -> Result<Self> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let folder = dirs::state()?;
-        let id = ensure_id(&folder).with_context(|| {
+        let id = unique_id(&folder).with_context(|| {
             UserError::environment(
                 format!("cannot write to {}", folder.display()),
                 "free some space, or set XDG_STATE_HOME to a folder that you can write",
@@ -61,9 +63,17 @@ pub fn have_same_state_folder(one: &Labels, other: &Labels) -> bool {
     one.get(ID_LABEL) == other.get(ID_LABEL)
 }
 
-/// Reads the folder's id, after creating it if necessary.
+/// An id that a folder keeps when it is renamed, and that no copy of it shares.
+fn unique_id(folder: &Path) -> io::Result<String> {
+    let random = ensure_id(folder)?;
+    let data = folder.metadata()?;
+    let created = data.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let id = format!("{random}:{}:{}", data.ino(), created.unwrap_or_default().as_nanos());
+    Ok(digest(id.as_bytes())[..32].to_owned())
+}
+
+/// Reads the folder's random id, after creating it if necessary.
 fn ensure_id(folder: &Path) -> io::Result<String> {
-    use std::os::unix::fs::DirBuilderExt;
     let file = folder.join(ID_FILE);
     if !file.exists() {
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
