@@ -5,7 +5,7 @@ demo: base
 	cargo build --locked --bin ralphbox --example demo
 	cargo run --locked --quiet --example demo -- $(EXAMPLE)
 
-# Formatting, clippy and the tests that need no Docker.
+# The linters, and the tests that need no Docker.
 check: lint
 	cargo test --locked --quiet --lib --bins --test hostile_input
 
@@ -13,9 +13,11 @@ check: lint
 test: test-images
 	cargo test --locked -- --test-threads $$(($$(getconf _NPROCESSORS_ONLN) * 2))
 
+# Formatting, clippy, and the layering of modules.
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo test --locked --quiet --test layers
 
 # Kills the controller at every journal boundary and at 200 random moments, with and without a setup.
 # `make test` runs a few.
