@@ -401,7 +401,7 @@ mod tests {
             "while read -r a; do echo $a; done <<E\n1\n2\nE",
             "for x in a; do false && exit 1; done; if true; then false && exit 2; fi; echo a",
             "set +eu; false; echo a",
-            "python3 -c 'while True: print(\"a\" * 999)' 2>/dev/null | head -c 1",
+            "(trap '' PIPE; yes) 2>/dev/null | head -c 1",
             "f() { false; }; f || echo a",
             "f() { echo \"$1\"; }\nf a; set -- b c; for x; do echo $x; done",
             "for x in; do echo $x; done; ( (echo a) | cat )",

@@ -6,7 +6,7 @@ use super::shared_args::project_top;
 use crate::config::units::Size;
 use crate::model::FolderIdentity;
 use crate::ops::{CleanScope, EngineCleanup, clean_engine, clean_runs};
-use crate::sandbox::docker::Docker;
+use crate::sandbox;
 use crate::text::count;
 use crate::view::{self, Line, Terminal, Tone};
 
@@ -33,8 +33,8 @@ pub async fn execute(args: Args, terminal: &Terminal) -> Result<()> {
         force: args.force,
     };
     let runs = clean_runs(&scope)?;
-    let engine = match Docker::connect().await {
-        Ok(docker) => clean_engine(&docker, &scope, &runs).await?,
+    let engine = match sandbox::connect().await {
+        Ok(engine) => clean_engine(&*engine, &scope, &runs).await?,
         Err(error) => {
             let warning = format!("{error}, so containers and volumes stay for now");
             terminal.print(&[Line::labelled(Tone::Warning, "warning", warning)]);

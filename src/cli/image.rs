@@ -5,11 +5,11 @@ use clap::ArgMatches;
 
 use super::shared_args::{Flags, Subset};
 use crate::agent::Agent;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::config::units::Size;
 use crate::gateway::Roots;
 use crate::image::{BUILT_LABEL, Base, Bundle, ImageSource, Images, PLAIN};
-use crate::sandbox::docker::{Docker, ImageProgress};
+use crate::sandbox::{self, ImageProgress, ImageStore};
 use crate::view::{self, Line, Terminal};
 
 /// Build, pull and list images
@@ -32,16 +32,16 @@ pub enum Command {
 pub struct Building;
 
 impl Subset for Building {
-    const KEYS: Keys = Keys::Only("base dockerfile build-context ca-bundle build-network");
+    const KEYS: KeySet = KeySet::Image;
 }
 
 pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal) -> Result<()> {
-    let docker = &Docker::connect().await?;
+    let engine = &*sandbox::connect().await?;
     let progress = &|progress: ImageProgress| terminal.image_progress(progress);
     let image = match command {
-        Command::List => return list(docker).await,
+        Command::List => return list(engine).await,
         Command::Pull { reference } => {
-            Images { docker, ca_bundle: "", build_network: None, progress }.pull(&reference).await?
+            Images { engine, ca_bundle: "", build_network: None, progress }.pull(&reference).await?
         }
         Command::Build { name, flags } => {
             let settings = flags.settings(matches)?.settings;
@@ -52,7 +52,7 @@ pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal
             let Some(bundle) = bundle else { anyhow::bail!("{name} has no image") };
             let ca_bundle = &Roots::load(settings.ca_bundle.as_deref())?.pem();
             let images = Images {
-                docker,
+                engine,
                 ca_bundle,
                 build_network: settings.build_network.as_deref(),
                 progress,
@@ -64,8 +64,8 @@ pub async fn execute(command: Command, matches: &ArgMatches, terminal: &Terminal
     view::print(&[Line::plain(image.name)])
 }
 
-async fn list(docker: &Docker) -> Result<()> {
-    let built = docker.images_labelled(BUILT_LABEL).await?;
+async fn list(engine: &dyn ImageStore) -> Result<()> {
+    let built = engine.images_labelled(BUILT_LABEL).await?;
     let agent_of = |tag: &str| Some(tag.strip_prefix("ralphbox-")?.split_once(':')?.0.to_owned());
     let mut rows: Vec<_> = built
         .into_iter()

@@ -9,7 +9,7 @@ use super::output;
 use super::shared_args::{Flags, Subset};
 use crate::config::layers::{REPOSITORY_FILE, SettingsStack};
 use crate::config::until::PLAN_FILE;
-use crate::config::{Keys, Policy, Settings};
+use crate::config::{KeySet, Policy, Settings};
 use crate::git::Repository;
 use crate::modes::built_in_prompts::{WORK_ON_PLAN, WRITE_PLAN, with_path};
 use crate::spec::{PLACEHOLDER, PLANNING_FILE, ProjectView, detect_toolchain};
@@ -59,7 +59,7 @@ enum Template {
 struct Starters;
 
 impl Subset for Starters {
-    const KEYS: Keys = Keys::Only("toolchain check setup");
+    const KEYS: KeySet = KeySet::Init;
 }
 
 pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {

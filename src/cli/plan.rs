@@ -7,7 +7,7 @@ use clap::ArgMatches;
 
 use super::shared_args::{Flags, Subset};
 use super::start::StartArgs;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::spec::RunBuilder;
 use crate::view::Terminal;
 
@@ -31,7 +31,8 @@ pub struct Args {
 struct Planning;
 
 impl Subset for Planning {
-    const KEYS: Keys = Keys::AllBut("completion-promise bdd-runner no-local-context commit-every");
+    const KEYS: KeySet = KeySet::Plan;
+    const HAS_SHORT_HELP: bool = true;
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

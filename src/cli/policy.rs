@@ -11,7 +11,7 @@ use crate::config::hosts::{Endpoint, Host};
 use crate::config::paths::PathSet;
 use crate::config::policy::{Access, Phase};
 use crate::config::values::Tool;
-use crate::config::{Keys, Policy, Settings};
+use crate::config::{KeySet, Policy, Settings};
 use crate::error::UserError;
 use crate::gateway;
 use crate::gateway::model_proxy::Provider;
@@ -45,10 +45,7 @@ pub enum Command {
 pub struct Adjustments;
 
 impl Subset for Adjustments {
-    const KEYS: Keys = Keys::Only(
-        "policy allow-host registry registry-auth private-host tools protect unprotect \
-         allow-secret check",
-    );
+    const KEYS: KeySet = KeySet::Policy;
 }
 
 pub fn execute(command: &Command, matches: &ArgMatches) -> Result<()> {

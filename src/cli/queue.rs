@@ -9,7 +9,7 @@ use clap::{ArgMatches, Subcommand};
 
 use super::shared_args::{Flags, Subset, project_top};
 use super::signals::cancel_on_signals;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::config::units::Positive;
 use crate::error::UserError;
 use crate::model::Outcome;
@@ -97,7 +97,8 @@ pub struct RunArgs {
 struct OfEachTask;
 
 impl Subset for OfEachTask {
-    const KEYS: Keys = Keys::AllBut("prompt prompt-file branch apply commit-every no-git");
+    const KEYS: KeySet = KeySet::Queue;
+    const HAS_SHORT_HELP: bool = true;
 }
 
 pub async fn execute(

@@ -7,7 +7,7 @@ use clap::ArgMatches;
 
 use super::shared_args::{Flags, Subset, WhichRun};
 use super::start::StartArgs;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::ops::{ImportMode, Recording};
 use crate::view::Terminal;
 
@@ -34,11 +34,7 @@ struct Surroundings;
 
 impl Subset for Surroundings {
     const SHOWS_DEFAULTS: bool = false;
-    const KEYS: Keys = Keys::Only(
-        "image base locked include policy allow-host registry registry-auth private-host tools \
-         protect unprotect allow-secret env max-runtime iteration-timeout check-timeout memory \
-         cpus pids disk max-output branch apply events notify ca-bundle build-network",
-    );
+    const KEYS: KeySet = KeySet::Replay;
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

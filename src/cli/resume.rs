@@ -9,7 +9,7 @@ use super::mode_args::ModeArgs;
 use super::outcome;
 use super::shared_args::{Flags, Subset, WhichRun};
 use super::start::StartArgs;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::config::layers::Layer;
 use crate::ops::{ImportMode, Recording};
 use crate::view::Terminal;
@@ -36,12 +36,7 @@ struct Changeable;
 
 impl Subset for Changeable {
     const SHOWS_DEFAULTS: bool = false;
-    const KEYS: Keys = Keys::Only(
-        "max-iterations max-runtime max-cost max-tokens max-failures max-wait max-output \
-         stuck-after stuck-similarity iteration-timeout check-timeout memory cpus pids disk setup \
-         setup-inputs check check-retries allow-host registry registry-auth private-host unprotect allow-secret env \
-         model model-url ca-bundle apply events notify",
-    );
+    const KEYS: KeySet = KeySet::Resume;
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

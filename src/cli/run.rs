@@ -13,10 +13,18 @@ use crate::spec::RunBuilder;
 use crate::text::shell_quote;
 use crate::view::Terminal;
 
+const SHORT_EXAMPLES: &str = "\
+Examples:
+  ralphbox run                                      Work on PROMPT.md until the project's tests pass
+  ralphbox run --image claude --check 'make test'   Choose the agent and the check
+
+`ralphbox run --help` lists every flag.";
+
 const EXAMPLES: &str = "\
 Each flag from --image on is also a variable, such as RALPHBOX_MAX_COST, and a key in ralphbox.toml, such as max-cost.
 
 Examples:
+  ralphbox run
   ralphbox run --image claude --check 'make test'
   ralphbox run --policy untrusted --prompt-file issue.md --check 'make test' --max-cost 5
   ralphbox run --image my-tools --agent-command './agent.sh' --check './test.sh'
@@ -25,7 +33,7 @@ Exit codes: 0 complete, 1 error, 2 bad input, 3 limit, 4 stuck, 5 blocked, 130 i
 
 /// Run the loop in this repository
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = SHORT_EXAMPLES, after_long_help = EXAMPLES)]
 pub struct Args {
     /// Only to be refused with the right hint.
     #[arg(hide = true)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Command};
 
 use crate::config::layers::{Layer, SettingsStack};
-use crate::config::{Keys, Settings};
+use crate::config::{KeySet, Settings};
 use crate::error::UserError;
 use crate::git::Repository;
 use crate::journal::RunFolder;
@@ -58,14 +58,17 @@ pub fn project_top() -> Result<PathBuf> {
 
 /// The settings that a command takes.
 pub trait Subset {
-    const KEYS: Keys;
+    const KEYS: KeySet;
     const SHOWS_DEFAULTS: bool = true;
+    /// Whether `-h` shows only the flags that most people need.
+    const HAS_SHORT_HELP: bool = false;
 }
 
 pub struct Every;
 
 impl Subset for Every {
-    const KEYS: Keys = Keys::ALL;
+    const KEYS: KeySet = KeySet::All;
+    const HAS_SHORT_HELP: bool = true;
 }
 
 /// The settings' flags. Their values are read from the matches, which also know their origins.
@@ -106,7 +109,10 @@ impl<S: Subset> clap::Args for Flags<S> {
         command.args(Settings::flags().into_iter().map(|flag| {
             let is_taken = flag.get_long().is_some_and(|key| S::KEYS.has(key));
             let hides_default = !S::SHOWS_DEFAULTS && flag.get_action().takes_values();
-            flag.hide(!is_taken).hide_default_value(hides_default)
+            let is_common = flag.get_long().is_some_and(|key| KeySet::ShortHelp.has(key));
+            flag.hide(!is_taken)
+                .hide_default_value(hides_default)
+                .hide_short_help(S::HAS_SHORT_HELP && !is_common)
         }))
     }
 

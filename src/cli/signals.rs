@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::tty;
-use crate::model::{Outcome, Stop};
+use crate::model::{Outcome, Stop, StopCause};
 use crate::run::Cancel;
 use crate::view::{Line, Terminal, Tone};
 
@@ -28,7 +28,7 @@ pub fn cancel_on_signals(terminal: &Terminal, message: &'static str) -> Result<C
             _ = terminations.recv() => "SIGTERM",
             Some(_) = async { hangups.as_mut()?.recv().await } => "the closing of its terminal",
         };
-        signalled.trigger(Stop::new(Outcome::Interrupted, format!("it was stopped by {cause}")));
+        signalled.trigger(Stop::new(StopCause::Cancelled, format!("it was stopped by {cause}")));
         tokio::task::spawn_blocking(move || terminal.print(&[Line::new(Tone::Warning, message)]));
         // A closing terminal sends its signal more than once, so a hangup does not count here.
         tokio::select! { _ = interrupts.recv() => {}, _ = terminations.recv() => {} }

@@ -21,3 +21,17 @@ fn the_help_of_every_command() {
     command.build();
     insta::assert_snapshot!(help(&mut command));
 }
+
+#[test]
+fn the_short_help_of_run_fits_a_screen_and_the_long_one_has_every_flag() {
+    let mut cli = super::Cli::command().term_width(110);
+    cli.build();
+    let run = cli.find_subcommand_mut("run").unwrap();
+    let short = run.render_help().to_string();
+    assert!(short.lines().count() <= 50, "{short}");
+    let long = run.render_long_help().to_string();
+    for flag in run.get_arguments().filter_map(clap::Arg::get_long) {
+        assert!(long.contains(&format!("--{flag}")), "--{flag} is missing");
+    }
+    insta::assert_snapshot!(long);
+}

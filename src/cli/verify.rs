@@ -8,7 +8,7 @@ use clap::ArgMatches;
 use super::launcher::launcher;
 use super::shared_args::{Flags, Subset};
 use super::start::print_notes;
-use crate::config::{Keys, Settings};
+use crate::config::{KeySet, Settings};
 use crate::model::Outcome;
 use crate::ops::{Verification, VerifiedCommit};
 use crate::text;
@@ -37,12 +37,7 @@ pub struct Args {
 struct Checking;
 
 impl Subset for Checking {
-    const KEYS: Keys = Keys::Only(
-        "image base dockerfile build-context locked toolchain include setup setup-inputs check \
-         check-retries check-files until bdd-runner policy allow-host registry registry-auth private-host \
-         protect unprotect allow-secret env check-timeout memory cpus pids disk max-output from \
-         ca-bundle build-network",
-    );
+    const KEYS: KeySet = KeySet::Verify;
 }
 
 pub async fn execute(args: Args, matches: &ArgMatches, terminal: &Terminal) -> Result<ExitCode> {

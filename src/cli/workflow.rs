@@ -8,7 +8,7 @@ use clap::ArgMatches;
 
 use super::shared_args::{Flags, Subset, project_top};
 use super::start::StartArgs;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::error::UserError;
 use crate::model::step::{Conversation, WorkflowStep};
 use crate::spec::{RunBuilder, RunSpec};
@@ -60,10 +60,8 @@ pub struct ForWorkflows;
 
 impl Subset for ForWorkflows {
     /// The file has the prompts, and says when a step is done and what the agent remembers.
-    const KEYS: Keys = Keys::AllBut(
-        "prompt prompt-file until completion-promise continue commit-every bdd-runner \
-         no-local-context",
-    );
+    const KEYS: KeySet = KeySet::Workflow;
+    const HAS_SHORT_HELP: bool = true;
 }
 
 impl Which {

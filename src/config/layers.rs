@@ -9,42 +9,11 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 use serde_json::{Map, Value};
 
+use super::keys::{EXCLUSIVE_PAIRS, Key, Merge, ValueKind};
 use super::{Settings, dirs, policy, toml_file, variables};
 use crate::error::UserError;
 
 pub const REPOSITORY_FILE: &str = "ralphbox.toml";
-
-/// The lists that each layer adds to. Other lists are replaced.
-const ADDITIVE_KEYS: [&str; 9] = [
-    "include",
-    "allow-host",
-    "registry",
-    "registry-auth",
-    "private-host",
-    "protect",
-    "unprotect",
-    "allow-secret",
-    "env",
-];
-/// Keys that exclude each other. Setting one removes the other from lower layers.
-const EXCLUSIVE_PAIRS: [[&str; 2]; 4] = [
-    ["base", "dockerfile"],
-    ["prompt", "prompt-file"],
-    ["check", "no-check"],
-    ["agent", "agent-command"],
-];
-/// The keys whose values can be paths.
-const PATH_KEYS: [&str; 9] = [
-    "include",
-    "dockerfile",
-    "build-context",
-    "prompt-file",
-    "check-files",
-    "ca-bundle",
-    "policy",
-    "replies",
-    "events",
-];
 
 /// The settings that one source sets.
 #[derive(Clone, Debug)]
@@ -155,7 +124,7 @@ impl Layer {
 
 /// The value as a path, if it is one under this key.
 fn as_path<'a>(key: &str, value: &'a Value) -> Option<&'a Path> {
-    if !PATH_KEYS.contains(&key) {
+    if Key::named(key).kind != ValueKind::Path {
         return None;
     }
     let text = value.as_str()?;
@@ -201,7 +170,7 @@ impl SettingsStack {
             let mut origin = layer.origin.clone();
             match (values.get_mut(key), value) {
                 (Some(Value::Array(list)), Value::Array(more))
-                    if ADDITIVE_KEYS.contains(&key.as_str()) =>
+                    if Key::named(key).merge == Merge::Add =>
                 {
                     list.extend(more.iter().cloned());
                     if let Some(earlier) = self.origins.get(key) {

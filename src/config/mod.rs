@@ -3,7 +3,7 @@
 mod as_text;
 pub mod dirs;
 pub mod hosts;
-mod keys;
+pub mod keys;
 pub mod layers;
 pub mod other_tools;
 pub mod paths;
@@ -18,6 +18,6 @@ pub mod until;
 pub mod values;
 mod variables;
 
-pub use keys::Keys;
+pub use keys::KeySet;
 pub use policy::Policy;
 pub use settings::Settings;

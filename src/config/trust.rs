@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::keys::{FromRepository, Key};
 use super::layers::{Layer, SettingsStack};
 use super::{Policy, Settings, dirs, toml_file};
 use crate::error::UserError;
@@ -31,9 +32,9 @@ impl RepositorySettings {
         below: &SettingsStack,
         built_in_agents: &[&str],
     ) -> Result<Self> {
-        if let Some(key) =
-            ["direct-auth", "notify"].iter().find(|key| layer.values.contains_key(**key))
-        {
+        let is_forbidden =
+            |key: &&String| Key::named(key).from_repository == FromRepository::Forbidden;
+        if let Some(key) = layer.values.keys().find(is_forbidden) {
             bail!(UserError::input(
                 format!("{} sets {key}, which no repository may", layer.origin),
                 format!("remove it there; only you can choose that, with --{key}")
@@ -110,10 +111,16 @@ impl RepositorySettings {
 
 /// Whether an untrusted source's value for this key leaves the run no looser than our settings do.
 pub fn is_harmless(key: &str, theirs: &Settings, ours: &Settings) -> bool {
+    match Key::named(key).from_repository {
+        FromRepository::Free => true,
+        FromRepository::IfTighter => is_as_tight(key, theirs, ours),
+        FromRepository::IfApproved | FromRepository::Forbidden => false,
+    }
+}
+
+/// Whether their value of a limit allows no more than ours.
+fn is_as_tight(key: &str, theirs: &Settings, ours: &Settings) -> bool {
     match key {
-        "prompt" | "prompt-file" | "toolchain" | "setup" | "setup-inputs" | "check"
-        | "check-files" | "until" | "completion-promise" | "protect" | "bdd-runner"
-        | "no-local-context" => true,
         "locked" => theirs.locked >= ours.locked,
         "check-retries" => theirs.check_retries <= ours.check_retries,
         "max-iterations" => theirs.max_iterations <= ours.max_iterations,

@@ -12,6 +12,7 @@ use super::swap::{FOLDER, Swap};
 use super::{Change, FileStat, Merge, Repository, Store};
 use crate::error::UserError;
 use crate::guest::archive::as_path;
+use crate::journal::CheckedFiles;
 use crate::model::{Oid, Origin};
 use crate::text;
 
@@ -21,8 +22,9 @@ pub fn apply(
     repository: &Repository,
     store: &Store,
     origin: &Origin,
-    result: &Oid,
+    result: &CheckedFiles,
 ) -> Result<Vec<FileStat>> {
+    let result = result.commit();
     let touched: HashSet<BString> =
         store.changes(&origin.commit, result)?.into_iter().map(|change| change.path).collect();
     if touched.iter().any(|path| as_path(path).iter().any(|name| name == FOLDER)) {

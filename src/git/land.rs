@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::command::error_message;
 use super::{Repository, Store};
 use crate::error::UserError;
+use crate::journal::CheckedCommit;
 use crate::model::Oid;
 
 impl Repository {
@@ -13,10 +14,11 @@ impl Repository {
     pub fn land(
         &self,
         store: &Store,
-        commit: &Oid,
+        checked: &CheckedCommit,
         branch: &str,
         previous: Option<&Oid>,
     ) -> Result<bool> {
+        let commit = checked.id();
         let current = self.branch_tip(branch)?;
         if current.as_ref() == Some(commit) {
             return Ok(true);
@@ -28,13 +30,14 @@ impl Repository {
         if !may_move {
             return Ok(false);
         }
-        self.fetch(store, commit)?;
+        self.fetch(store, checked)?;
         self.move_branch(branch, current.as_ref(), Some(commit))
     }
 
     /// Copies a commit and its LFS contents from the store. Git checks every object on the way in,
     /// and that the history is whole.
-    pub fn fetch(&self, store: &Store, commit: &Oid) -> Result<()> {
+    pub fn fetch(&self, store: &Store, checked: &CheckedCommit) -> Result<()> {
+        let commit = checked.id();
         let settings = [
             "-c",
             "protocol.file.allow=always",

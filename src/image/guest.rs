@@ -15,7 +15,7 @@ use super::store::BuildRequest;
 use crate::atomic_file;
 use crate::config::dirs;
 use crate::error::UserError;
-use crate::sandbox::docker::ImageProgress;
+use crate::sandbox::ImageProgress;
 use crate::text::secrets::digest;
 
 /// The guest for each architecture. One that `build.rs` could not get is empty.
@@ -50,7 +50,7 @@ type Files<'a> = BTreeMap<&'a Path, &'a [u8]>;
 impl Images<'_> {
     /// The program that is PID 1 in this image's containers.
     pub async fn guest(&self, image: &str) -> Result<Cow<'static, [u8]>> {
-        let architecture = self.docker.existing_image(image).await?.architecture;
+        let architecture = self.engine.existing_image(image).await?.architecture;
         ensure!(
             !architecture.is_empty() && architecture.chars().all(|c| c.is_ascii_alphanumeric()),
             UserError::environment(
@@ -129,7 +129,7 @@ impl Images<'_> {
                  see --build-network, --ca-bundle and {RUST_IMAGE_VARIABLE}"
             ),
         ))?;
-        self.docker.take_built_file(tag, "/guest").await
+        self.engine.take_built_file(tag, "/guest").await
     }
 
     /// The name of the image to build the guest in. It is pulled if it is missing.
@@ -137,7 +137,7 @@ impl Images<'_> {
         let chosen = std::env::var(RUST_IMAGE_VARIABLE).ok().filter(|name| !name.is_empty());
         let name = chosen.as_deref().unwrap_or(RUST_IMAGE);
         let has_architecture = async || {
-            let found = self.docker.inspect_image(name).await?;
+            let found = self.engine.inspect_image(name).await?;
             anyhow::Ok(found.is_some_and(|image| image.architecture == architecture))
         };
         let unavailable = || {
@@ -148,7 +148,7 @@ impl Images<'_> {
         };
         if !has_architecture().await? {
             (self.progress)(ImageProgress::Step(&format!("Pulling {name} for {architecture}")));
-            self.docker.pull_for(name, platform, self.progress).await.with_context(unavailable)?;
+            self.engine.pull(name, platform, self.progress).await.with_context(unavailable)?;
             // An engine may hand over the only architecture that an image has. The default has
             // them all, and an engine that keeps several describes only its own.
             ensure!(chosen.is_none() || has_architecture().await?, unavailable());

@@ -8,7 +8,7 @@ use super::archive::add_file;
 use super::store::BuildRequest;
 use super::{Base, Bundle, Image, ImageSource, Images, MANIFEST, dockerfile};
 use crate::error::UserError;
-use crate::sandbox::docker::ImageProgress;
+use crate::sandbox::ImageProgress;
 use crate::text::secrets::digest;
 
 /// The label that names the agent in an image.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Bundle;
 use crate::error::{UserError, nearest};
-use crate::sandbox::docker::{Docker, ImageBuild, ImageInfo, ImageProgress};
+use crate::sandbox::{ImageBuild, ImageInfo, ImageProgress, ImageStore};
 use crate::text::{self, Tail};
 
 /// The host's variables that every build gets. Docker keeps them out of the image's history.
@@ -22,7 +22,7 @@ pub struct Image {
 
 /// Finds, pulls and builds images on one engine.
 pub struct Images<'a> {
-    pub docker: &'a Docker,
+    pub engine: &'a dyn ImageStore,
     /// Certificate authorities as PEM, for builds behind a proxy that inspects TLS.
     pub ca_bundle: &'a str,
     pub build_network: Option<&'a str>,
@@ -50,7 +50,7 @@ impl Images<'_> {
     /// Pulls an image, even if the engine has it already.
     pub async fn pull(&self, reference: &str) -> Result<Image> {
         (self.progress)(ImageProgress::Step(&format!("Pulling {reference}")));
-        if let Err(error) = self.docker.pull(reference, self.progress).await {
+        if let Err(error) = self.engine.pull(reference, "", self.progress).await {
             return Err(pull_error(reference, &error).into());
         }
         self.find(reference)
@@ -59,7 +59,7 @@ impl Images<'_> {
     }
 
     pub(super) async fn find(&self, name: &str) -> Result<Option<Image>> {
-        Ok(self.docker.inspect_image(name).await?.map(|info| Image { name: name.to_owned(), info }))
+        Ok(self.engine.inspect_image(name).await?.map(|info| Image { name: name.to_owned(), info }))
     }
 
     pub(super) async fn pull_if_missing(&self, reference: &str) -> Result<Image> {
@@ -86,8 +86,8 @@ impl Images<'_> {
             platform: request.platform,
         };
         let mut output = Tail::new(2 << 10);
-        let on_line = |line: &str| self.show_build_line(line, &mut output);
-        if let Err(error) = self.docker.build(build, on_line).await {
+        let mut on_line = |line: &str| self.show_build_line(line, &mut output);
+        if let Err(error) = self.engine.build(build, &mut on_line).await {
             let output = output.into_text();
             for line in output.lines() {
                 (self.progress)(ImageProgress::Step(line));

@@ -1,5 +1,6 @@
 //! A run's append-only record of typed events, and the state that they add up to.
 
+mod checked;
 mod clock;
 pub mod event;
 mod fold;
@@ -16,6 +17,7 @@ mod tests;
 mod tip;
 mod writer;
 
+pub use checked::{CheckedCommit, CheckedFiles};
 pub use clock::Clock;
 pub use event::{Event, Record};
 pub use folder::{RunFolder, RunLock};

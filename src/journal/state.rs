@@ -14,7 +14,7 @@ use crate::config::units::HumanDuration;
 use crate::model::step::WorkflowStep;
 use crate::model::{
     Charge, Check, CheckRun, ChecklistProgress, Collection, Criteria, GuardWarning, Oid, Outcome,
-    RunHeader, RunSummary, SideWork, Stop, Verdict,
+    RunHeader, RunSummary, SideWork, Stop, StopCause, Verdict,
 };
 
 /// The time limit of a check whose usual duration is not known yet.
@@ -176,9 +176,9 @@ impl RunState {
     pub fn status(&self, is_live: bool) -> Stop {
         match (&self.ended, is_live) {
             (Some(stop), _) => stop.clone(),
-            (None, true) => Stop::new(Outcome::Running, self.activity()),
+            (None, true) => Stop::running(self.activity()),
             (None, false) => {
-                Stop::new(Outcome::Interrupted, "ralphbox was killed or its machine went down")
+                Stop::new(StopCause::Killed, "ralphbox was killed or its machine went down")
             }
         }
     }

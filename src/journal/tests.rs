@@ -6,7 +6,8 @@ use super::Event;
 use super::event::Landing;
 use super::testing::{CHECK, TestRun, Turn, check, id};
 use crate::model::{
-    Charge, CheckRun, Collection, CommandEnd, Obstacle, Outcome, ReviewDecision, Stop, Tokens,
+    Charge, CheckRun, Collection, CommandEnd, Limit, Obstacle, ReviewDecision, Stop, StopCause,
+    Tokens,
 };
 
 fn confirmed(digit: char, code: i32) -> Event {
@@ -110,7 +111,8 @@ fn left_out_work_is_new_by_its_content_and_not_by_its_name() {
 #[test]
 fn a_move_takes_along_the_paths_inside_the_checkout_and_no_others() {
     let mut run = TestRun::with(json!({"include": ["/project/.env"], "events": "/project-log"}));
-    run.end(Stop::new(Outcome::Limit, "")).record(Event::Moved { repository: "/new".into() });
+    run.end(Stop::new(StopCause::Limit(Limit::Cost), ""))
+        .record(Event::Moved { repository: "/new".into() });
     let start = &run.state.header;
     assert_eq!(start.task.file, Some("/new/PROMPT.md".into()));
     assert_eq!(start.settings.include, [std::path::Path::new("/new/.env")]);

@@ -20,7 +20,7 @@ pub use ids::{Oid, RunId};
 pub use origin::{Author, LeftOut, Origin};
 pub use run_config::{AgentImage, Lineage, RunConfig, RunHeader, ServiceImage, Task};
 pub use side_work::{SideItem, SideKind, SideWork};
-pub use stop::{Outcome, RunEnding, RunSummary, Stop};
+pub use stop::{Limit, Outcome, RunEnding, RunSummary, Stop, StopCause};
 pub use verdict::{
     AgentEnd, ChecklistProgress, Claim, Collection, DiffStat, Guard, GuardRefusal, GuardWarning,
     ReviewDecision, Verdict,

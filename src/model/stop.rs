@@ -38,9 +38,82 @@ impl fmt::Display for Outcome {
     }
 }
 
+/// Why a run, or a queue's round, stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    Complete,
+    Limit(Limit),
+    /// The agent says that it needs a person, or one of the user's git filters does.
+    NeedsPerson,
+    /// The agent keeps changing a protected path.
+    ProtectedPath,
+    /// The policy does not let the agent install what it needs.
+    ForbiddenDependency,
+    CheckCannotRun,
+    /// The work of an interactive session did not pass.
+    InteractiveWorkFailed,
+    /// A workflow's step lacks what it needs to begin.
+    UnmetPrecondition,
+    NoProgress,
+    AgentKeepsFailing,
+    BuildKeepsFailing,
+    /// A workflow's step has used its retries.
+    OutOfRetries,
+    /// Someone has closed a queue task's pull request during its round.
+    PullRequestClosed,
+    /// A signal, `ralphbox stop`, a review or the queue has stopped it.
+    Cancelled,
+    /// Its process died without recording an end.
+    Killed,
+    ProviderFailed,
+    ReplayDiverged,
+    /// A failure of ralphbox, the engine or the disk.
+    Error,
+}
+
+/// A limit that a run can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Cost,
+    Tokens,
+    Iterations,
+    Runtime,
+    /// The time to wait for a provider.
+    Wait,
+    /// A queue task's money or tokens, over all of its runs.
+    TaskBudget,
+    /// A queue's money for the day.
+    DailyCost,
+}
+
+impl StopCause {
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::Complete => Outcome::Complete,
+            Self::Limit(_) => Outcome::Limit,
+            Self::NeedsPerson
+            | Self::ProtectedPath
+            | Self::ForbiddenDependency
+            | Self::CheckCannotRun
+            | Self::InteractiveWorkFailed
+            | Self::UnmetPrecondition => Outcome::Blocked,
+            Self::NoProgress
+            | Self::AgentKeepsFailing
+            | Self::BuildKeepsFailing
+            | Self::OutOfRetries
+            | Self::PullRequestClosed => Outcome::Stuck,
+            Self::Cancelled | Self::Killed => Outcome::Interrupted,
+            Self::ProviderFailed | Self::ReplayDiverged | Self::Error => Outcome::Error,
+        }
+    }
+}
+
 /// A run's outcome, with the reason and the advice that the user is shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
+    /// It is not stored, so only the process that stopped the run has it.
+    #[serde(skip)]
+    pub cause: Option<StopCause>,
     pub outcome: Outcome,
     pub reason: String,
     pub hint: Option<String>,
@@ -49,8 +122,14 @@ pub struct Stop {
 }
 
 impl Stop {
-    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self { outcome, reason: reason.into(), hint: None, resume_flags: None }
+    pub fn new(cause: StopCause, reason: impl Into<String>) -> Self {
+        Self { cause: Some(cause), outcome: cause.outcome(), ..Self::running(reason) }
+    }
+
+    /// The status of a run that has not stopped.
+    pub fn running(activity: impl Into<String>) -> Self {
+        let reason = activity.into();
+        Self { cause: None, outcome: Outcome::Running, reason, hint: None, resume_flags: None }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {

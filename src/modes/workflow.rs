@@ -12,7 +12,7 @@ use crate::git::Store;
 use crate::guest::archive::as_path;
 use crate::journal::RunState;
 use crate::model::step::{Conversation, RunKind, WorkflowStep};
-use crate::model::{Claim, Oid, Outcome, RunConfig, Stop};
+use crate::model::{Claim, Oid, RunConfig, Stop, StopCause};
 use crate::text::{self, template};
 
 /// The index of the step to begin now: the first, or the one after a step that is done. It may be
@@ -109,7 +109,7 @@ pub fn out_of_retries(state: &RunState) -> Option<Stop> {
         text::count(state.criteria_failures, "time")
     );
     Some(
-        Stop::new(Outcome::Stuck, reason)
+        Stop::new(StopCause::OutOfRetries, reason)
             .hint("raise its max_retries, or resume for as many tries again"),
     )
 }

@@ -54,7 +54,7 @@ pub fn applicability(
         repository.ensure_branch_is_free(branch)?;
     }
     // Only a branch brings the commits below the last one along.
-    if state.tip_verified.is_none() || branch.is_some() && !state.may_land() {
+    if state.checked_files().is_none() || branch.is_some() && state.checked_commit().is_none() {
         return Ok(Applicability::NeedsCleanCheck(repository));
     }
     Ok(Applicability::Ready(repository))
@@ -71,10 +71,12 @@ pub fn is_apply_due(state: &RunState, stop: &Stop) -> bool {
 /// Writes the result to the checkout, and returns the files that changed.
 pub fn apply_to_checkout(folder: &RunFolder, journal: &Journal) -> Result<Vec<FileStat>> {
     let header = journal.read(|state| state.header.clone());
-    let tip = journal.read(|state| state.tip.clone());
+    let result = journal.read(RunState::checked_files).with_context(|| not_checked(folder))?;
     let repository = Repository::of_run(&header)?;
-    let files = git::apply(&repository, &Store::open(folder), &header.origin, &tip)?;
-    journal.record(Event::Applied { commit: tip }).context("every file is applied")?;
+    let files = git::apply(&repository, &Store::open(folder), &header.origin, &result)?;
+    journal
+        .record(Event::Applied { commit: result.commit().clone() })
+        .context("every file is applied")?;
     Ok(files)
 }
 
@@ -85,13 +87,20 @@ pub fn apply_to_branch(
     repository: &Repository,
     branch: &str,
 ) -> Result<Oid> {
-    let tip = journal.read(|state| state.tip.clone());
+    let result = journal.read(RunState::checked_commit).with_context(|| not_checked(folder))?;
     ensure!(
-        repository.land(&Store::open(folder), &tip, branch, None)?,
+        repository.land(&Store::open(folder), &result, branch, None)?,
         "the branch {branch} appeared meanwhile"
     );
-    journal.record(Event::Applied { commit: tip.clone() })?;
-    Ok(tip)
+    journal.record(Event::Applied { commit: result.id().clone() })?;
+    Ok(result.id().clone())
+}
+
+fn not_checked(folder: &RunFolder) -> UserError {
+    UserError::environment(
+        "nothing was applied: the work has not been checked on a clean copy",
+        format!("`ralphbox apply {}` checks it first", folder.id),
+    )
 }
 
 impl Launcher {

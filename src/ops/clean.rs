@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::gc::collect_garbage;
 use crate::journal::{JournalReader, RunFolder};
 use crate::model::{FolderIdentity, Outcome, RunId};
-use crate::sandbox::docker::Docker;
-use crate::sandbox::engine::EngineObject;
+use crate::sandbox::engine::{Engine, EngineObject};
 use crate::setup::{CachedSetup, PruneScope};
 
 /// What the user asked to have removed.
@@ -65,17 +64,17 @@ pub fn clean_runs(scope: &CleanScope) -> Result<RunCleanup> {
 
 /// Removes the containers and volumes that no run needs, and the cached setups in scope.
 pub async fn clean_engine(
-    docker: &Docker,
+    engine: &dyn Engine,
     scope: &CleanScope<'_>,
     runs: &RunCleanup,
 ) -> Result<EngineCleanup> {
-    let mut objects = collect_garbage(docker, None).await?;
+    let mut objects = collect_garbage(engine, None).await?;
     // These may be from when the host had another name, or the state folder another path.
     for run in &runs.unfinished {
-        objects.extend(collect_garbage(docker, Some(run)).await?);
+        objects.extend(collect_garbage(engine, Some(run)).await?);
     }
     let volumes_of_deleted_state =
-        if scope.all_repositories && scope.force { docker.remove_orphans().await? } else { 0 };
+        if scope.all_repositories && scope.force { engine.remove_orphans().await? } else { 0 };
     let unwanted = if !scope.named_runs.is_empty() {
         PruneScope::Old
     } else if scope.all_repositories {
@@ -83,7 +82,7 @@ pub async fn clean_engine(
     } else {
         PruneScope::Of(&scope.repository.path)
     };
-    let cached_setups = CachedSetup::prune(docker, unwanted).await?;
+    let cached_setups = CachedSetup::prune(engine, unwanted).await?;
     let volumes = objects.iter().filter(|object| matches!(object, EngineObject::Volume(_))).count();
     Ok(EngineCleanup {
         containers: objects.len() - volumes,

@@ -88,7 +88,7 @@ pub async fn diagnose(
         Ok(host) => host,
         Err(error) => return report("engine", Diagnosis::error(&error)),
     };
-    report("engine", host.docker.describe().await.into())?;
+    report("engine", host.engine.describe().await.into())?;
     let agent = match chosen.unwrap_or_default().into_iter().next() {
         Some(agent) => agent,
         None => Agent::named("claude")?,

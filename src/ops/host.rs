@@ -17,9 +17,8 @@ use crate::image::Images;
 use crate::journal::{Journal, RunFolder};
 use crate::model::{RunConfig, RunId, ServiceImage};
 use crate::run::Cancel;
-use crate::sandbox::docker::{Docker, ImageProgress};
 use crate::sandbox::engine::{Engine, Resources};
-use crate::sandbox::{SandboxConfig, SandboxFactory, Volumes};
+use crate::sandbox::{self, ImageProgress, SandboxConfig, SandboxFactory, Volumes};
 use crate::setup::{CachedSetup, Provisioner, PruneScope, Services, SetupReuse};
 use crate::spec::credentials::Credentials;
 use crate::text::secrets::Redactor;
@@ -60,7 +59,6 @@ impl<'a> ProvisionerOptions<'a> {
 
 /// The connection to the engine, the credentials and the certificate authorities.
 pub struct RunHost {
-    pub docker: Docker,
     pub engine: Arc<dyn Engine>,
     pub credentials: Credentials,
     pub upstream: Arc<Upstream>,
@@ -80,10 +78,8 @@ impl RunHost {
     pub async fn with_secrets(settings: &Settings, secrets: &Redactor) -> Result<Self> {
         let credentials = Credentials::read(settings, secrets.clone())?;
         let roots = Roots::load(settings.ca_bundle.as_deref())?;
-        let docker = Docker::connect().await?;
         Ok(Self {
-            engine: Arc::new(docker.clone()),
-            docker,
+            engine: sandbox::connect().await?,
             credentials,
             upstream: Arc::new(Upstream::new(&roots)?),
             roots: roots.pem(),
@@ -98,7 +94,7 @@ impl RunHost {
         progress: &'a (dyn Fn(ImageProgress) + Sync),
     ) -> Images<'a> {
         Images {
-            docker: &self.docker,
+            engine: &*self.engine,
             ca_bundle: &self.roots,
             build_network: settings.build_network.as_deref(),
             progress,

@@ -19,7 +19,7 @@ pub async fn for_agents(
     agents: &mut Vec<Agent>,
 ) -> Result<Vec<AgentImage>> {
     let settings = spec.settings();
-    let known = spec.known_images.iter().map(|image| images.docker.inspect_image(&image.image_id));
+    let known = spec.known_images.iter().map(|image| images.engine.inspect_image(&image.image_id));
     let has_known = try_join_all(known).await?.iter().all(Option::is_some);
     if has_known && !agents.is_empty() && spec.known_images.len() == agents.len() {
         let pairs = agents.iter().zip(&spec.known_images);

@@ -8,7 +8,7 @@ use crate::journal::{Journal, RunFolder, RunLock};
 use crate::model::Stop;
 use crate::model::step::RunKind;
 use crate::run::{Cancel, InteractionMode};
-use crate::sandbox::docker::ImageProgress;
+use crate::sandbox::ImageProgress;
 use crate::text::secrets::Redactor;
 
 /// A run that has ended, and is still locked.

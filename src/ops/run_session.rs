@@ -18,10 +18,10 @@ use crate::gateway::model_proxy::{Budget, ModelShared, Player, Prices, Recorder}
 use crate::git::{Filters, Repository, Store};
 use crate::guards::Guards;
 use crate::journal::{Event, Journal, RunFolder, RunLock};
-use crate::model::{Outcome, RunConfig, RunEnding, Stop};
+use crate::model::{RunConfig, RunEnding, Stop, StopCause};
 use crate::run::agent_workspace::AgentWorkspace;
 use crate::run::{ReadyAgent, Session};
-use crate::sandbox::docker::ImageProgress;
+use crate::sandbox::ImageProgress;
 use crate::spec::agents::{billing_notice, direct_hosts};
 
 /// What `start` and `resume` have made ready for the loop.
@@ -141,7 +141,7 @@ impl Launcher {
             ));
         let watch = self.cancel.watch(journal, folder);
         let stop = session.await.unwrap_or_else(|error| {
-            let stop = Stop::new(Outcome::Error, format!("{error:#}"));
+            let stop = Stop::new(StopCause::Error, format!("{error:#}"));
             Stop { hint: UserError::hint_for(&error), ..stop }
         });
         watch.abort();

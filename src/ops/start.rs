@@ -28,7 +28,7 @@ impl Launcher {
     /// of memory that the engine has, if it tells.
     pub async fn prepare(&self, spec: &RunSpec) -> Result<Option<u64>> {
         match self.cancel.run_until_cancelled(self.resolve(spec, None)).await? {
-            Some(resolved) => Ok(resolved.host.docker.memory_bytes().await),
+            Some(resolved) => Ok(resolved.host.engine.memory_bytes().await),
             None => Ok(None),
         }
     }

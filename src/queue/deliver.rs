@@ -10,7 +10,7 @@ use super::marker::Marker;
 use super::round::{Interruption, Round, RoundResult};
 use super::task::{Proposal, Task};
 use super::{Queue, Status, TaskEvent, TaskHistory, templates};
-use crate::model::{Oid, Outcome, Stop};
+use crate::model::{Oid, Stop, StopCause};
 
 impl Round<'_> {
     /// Pushes `commit` and puts the task in review, or asks for input if it changes nothing.
@@ -86,7 +86,7 @@ impl Round<'_> {
             && !pull.is_merged()
         {
             let reason = "its pull request was closed meanwhile, so nothing was pushed";
-            return Err(Interruption::Ended(Stop::new(Outcome::Stuck, reason)).into());
+            return Err(Interruption::Ended(Stop::new(StopCause::PullRequestClosed, reason)).into());
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::git::Repository;
 use crate::model::Oid;
 use crate::ops::Launcher;
 use crate::run::Cancel;
-use crate::sandbox::docker::ImageProgress;
+use crate::sandbox::ImageProgress;
 use crate::spec::{RunSpec, SettingsFiles};
 use crate::text;
 use crate::text::secrets::Redactor;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::audit::{RunHistory, RunPurpose, RunReport};
@@ -11,13 +11,13 @@ use super::round::{Interruption, Round, RoundError, RoundResult};
 use super::task::Task;
 use super::{QueueEvent, TaskEvent, templates};
 use crate::atomic_file;
-use crate::config::Keys;
+use crate::config::KeySet;
 use crate::config::layers::as_map;
 use crate::config::units::HumanDuration;
 use crate::git::Store;
 use crate::journal::event::Landing;
 use crate::journal::{Event, Observer, RunFolder, RunState};
-use crate::model::{Oid, Outcome, RunId, Stop};
+use crate::model::{Limit, Oid, Outcome, RunId, Stop, StopCause};
 use crate::ops::{Finished, Launcher};
 use crate::run::Cancel;
 use crate::spec::{self, RunSpec};
@@ -25,13 +25,6 @@ use crate::text::secrets::digest;
 
 /// The smallest amount that counts as money. A cost limit cannot be zero, and sums are not exact.
 pub const MIN_USD: f64 = 1e-9;
-/// A run resumes with the queue's present value of these. If any other setting has changed, a new
-/// run begins.
-const CHANGEABLE: Keys = Keys::Only(
-    "max-cost max-tokens max-iterations max-runtime max-failures max-wait max-output stuck-after \
-     stuck-similarity iteration-timeout check-timeout memory cpus pids disk model model-url \
-     ca-bundle events notify",
-);
 
 /// A run that a round needs.
 pub struct RunRequest<'a> {
@@ -79,7 +72,6 @@ impl Round<'_> {
         let from = earlier.as_ref().map_or(&request.from, |earlier| &earlier.run.from).clone();
         let mut plan = plan_from(&from)?;
         let limits = self.limits(&plan, request.purpose, earlier.as_ref())?;
-        let cost_limit = limits["max-cost"].as_f64().unwrap_or(MIN_USD);
 
         let cancel = Cancel::default();
         let launcher = Launcher::with_cancel(cancel.clone(), |_| (), queue.secrets.clone());
@@ -95,7 +87,7 @@ impl Round<'_> {
         let mut interruption = None;
         let watch = async {
             interruption = Some(self.watch(task, &request.note).await);
-            cancel.trigger(Stop::new(Outcome::Interrupted, "the queue stopped it"));
+            cancel.trigger(Stop::new(StopCause::Cancelled, "the queue stopped it"));
             std::future::pending().await
         };
         let finished = tokio::select! { finished = launch => finished?, never = watch => never };
@@ -109,7 +101,7 @@ impl Round<'_> {
         self.record(TaskEvent::RunEnded { run: run.clone(), report })?;
 
         let is_out_of_money =
-            stop.outcome == Outcome::Limit && state.spent().cost_usd >= cost_limit;
+            matches!(stop.cause, Some(StopCause::Limit(Limit::Cost | Limit::DailyCost)));
         let interruption = match (stop.outcome, interruption, self.over_budget()) {
             (_, Some(Interruption::Moved), _) => Interruption::Moved,
             (Outcome::Complete, ..) => {
@@ -117,7 +109,7 @@ impl Round<'_> {
             }
             (Outcome::Interrupted | Outcome::Error, Some(_), _) => Interruption::Paused,
             (Outcome::Limit, _, Some(stop)) => Interruption::Ended(stop),
-            _ if is_out_of_money || *stop == day_is_spent() => Interruption::Paused,
+            _ if is_out_of_money => Interruption::Paused,
             _ => Interruption::Ended(stop.clone()),
         };
         Err(interruption.into())
@@ -127,7 +119,8 @@ impl Round<'_> {
     /// unfinished or the clone is new.
     pub fn fetch_tip(&self, folder: &RunFolder, state: RunState) -> Result<Oid> {
         if !self.queue.repository.has_commit(&state.tip)? {
-            self.queue.repository.fetch(&Store::open(folder), &state.tip)?;
+            let checked = state.checked_commit().context("the run's last commit is not checked")?;
+            self.queue.repository.fetch(&Store::open(folder), &checked)?;
         }
         Ok(state.tip)
     }
@@ -158,8 +151,9 @@ impl Round<'_> {
         let plan = plan_from(&run.from)?;
         let then = as_map(&state.header.settings)?;
         let now = as_map(plan.settings())?;
-        let is_alike = now.iter().all(|(key, value)| CHANGEABLE.has(key) || then[key] == *value)
-            && json!(state.header.policy) == json!(plan.policy);
+        let is_alike =
+            now.iter().all(|(key, value)| KeySet::QueueResume.has(key) || then[key] == *value)
+                && json!(state.header.policy) == json!(plan.policy);
         Ok(is_alike.then_some(ResumableRun { run, state }))
     }
 
@@ -182,7 +176,7 @@ impl Round<'_> {
         }
         let left = (settings.max_cost.0 - of_task.cost_usd).min(self.queue.budget_left_today());
         let mut limits = as_map(settings)?;
-        limits.retain(|key, _| CHANGEABLE.has(key));
+        limits.retain(|key, _| KeySet::QueueResume.has(key));
         limits["max-cost"] = json!((of_run.cost_usd + left).max(MIN_USD));
         limits["max-tokens"] = json!(settings.max_tokens.map(|most| {
             most.get()
@@ -220,7 +214,7 @@ impl Round<'_> {
         };
         let reason =
             format!("the task has used its budget ({flag}), which the queue's operator can raise");
-        Some(Stop::new(Outcome::Limit, reason))
+        Some(Stop::new(StopCause::Limit(Limit::TaskBudget), reason))
     }
 
     /// Makes the callback that copies a run's start and spending to the audit log, and cancels the
@@ -252,7 +246,7 @@ impl Round<'_> {
                 _ => {}
             }
             if let Err(error) = recorded {
-                cancel.trigger(Stop::new(Outcome::Error, format!("{error:#}")));
+                cancel.trigger(Stop::new(StopCause::Error, format!("{error:#}")));
             }
             listener(QueueEvent::Run { task: &task, record, state });
         })
@@ -321,5 +315,8 @@ impl Round<'_> {
 }
 
 fn day_is_spent() -> Stop {
-    Stop::new(Outcome::Limit, "the queue has used the day's budget (--max-daily-cost)")
+    Stop::new(
+        StopCause::Limit(Limit::DailyCost),
+        "the queue has used the day's budget (--max-daily-cost)",
+    )
 }

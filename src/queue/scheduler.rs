@@ -18,7 +18,7 @@ use super::poll::PolledTask;
 use super::run_task::MIN_USD;
 use super::{Queue, Status, templates};
 use crate::error::UserError;
-use crate::sandbox::docker::Docker;
+use crate::sandbox;
 use crate::text;
 
 /// Even a task that shows no change is assessed again after this long.
@@ -141,7 +141,7 @@ impl Queue {
             if self.is_stopping() {
                 return Ok(JobOutcome::Finished);
             }
-            if error.is::<Outage>() || Docker::connect().await.is_err() {
+            if error.is::<Outage>() || sandbox::connect().await.is_err() {
                 outages += 1;
             } else {
                 failures += 1;

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::stop;
 use crate::journal::{Event, Journal, RunFolder};
-use crate::model::{Outcome, Stop};
+use crate::model::{Stop, StopCause};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const POLLS_PER_TICK: u64 = 300;
@@ -34,7 +34,7 @@ impl Cancel {
                 tokio::time::sleep(POLL_INTERVAL).await;
                 if stop_request.exists() {
                     cancel.trigger(Stop::new(
-                        Outcome::Interrupted,
+                        StopCause::Cancelled,
                         "it was stopped by `ralphbox stop`",
                     ));
                 }

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::turn::{StartedTurn, TurnEnd, wait_for_provider_error};
+use super::run_agent::wait_for_provider_error;
+use super::turn::{StartedTurn, TurnEnd};
 use super::{Session, UserTerminal};
 use crate::guest::archive::Mode;
 use crate::guest::protocol::{HOME, Root};

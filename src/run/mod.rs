@@ -16,6 +16,7 @@ mod next_prompt;
 mod progress;
 mod prompt;
 mod review;
+mod run_agent;
 mod session;
 mod stop;
 #[cfg(test)]
@@ -35,7 +36,7 @@ use anyhow::Result;
 use crate::gateway::model_proxy::ProviderError;
 use crate::journal::{Event, RunState};
 use crate::model::step::RunKind;
-use crate::model::{Outcome, Stop};
+use crate::model::{Stop, StopCause};
 use crate::modes::workflow;
 use crate::text::shell_quote;
 use fallback::Fallback;
@@ -58,7 +59,7 @@ impl Session {
         loop {
             self.finish_open_iteration().await?;
             if self.review().await? == ReviewEnd::Stop {
-                let stop = Stop::new(Outcome::Interrupted, "you stopped it at a review")
+                let stop = Stop::new(StopCause::Cancelled, "you stopped it at a review")
                     .resume_with("--review");
                 return Ok(self.cancel.reason().unwrap_or(stop));
             }
@@ -103,7 +104,7 @@ impl Session {
             Some(progress) => format!("{progress} are done already, so no agent was run"),
             None => "the checks pass already, so no agent was run".into(),
         };
-        Ok(Flow::Stop(Stop::new(Outcome::Complete, reason)))
+        Ok(Flow::Stop(Stop::new(StopCause::Complete, reason)))
     }
 
     /// Collects and evaluates the iteration that has no verdict yet, if there is one.
@@ -151,7 +152,7 @@ impl Session {
                 "`apply --partial` takes the work so far; add what is missing, then run with --resume-from {}",
                 shell_quote(&step.name)
             );
-            return Ok(Flow::Stop(Stop::new(Outcome::Blocked, reason).hint(hint)));
+            return Ok(Flow::Stop(Stop::new(StopCause::UnmetPrecondition, reason).hint(hint)));
         }
         self.journal.record(Event::StepStarted { step: index })?;
         Ok(Flow::Continue)

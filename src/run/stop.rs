@@ -8,7 +8,7 @@ use crate::config::units::HumanDuration;
 use crate::journal::event::NetworkRefusal;
 use crate::journal::{IterationSummary, RunState};
 use crate::model::step::RunKind;
-use crate::model::{Check, Claim, Guard, Obstacle, Oid, Outcome, Stop};
+use crate::model::{Check, Claim, Guard, Limit, Obstacle, Oid, Stop, StopCause};
 use crate::modes::workflow;
 use crate::text::{self, shell_quote};
 
@@ -31,7 +31,7 @@ pub fn complete(state: &RunState) -> Option<Stop> {
         && verdict.passed.is_some()
         && state.may_land()
         && state.is_at_last_step();
-    is_complete.then(|| Stop::new(Outcome::Complete, completion_reason(state)))
+    is_complete.then(|| Stop::new(StopCause::Complete, completion_reason(state)))
 }
 
 fn completion_reason(state: &RunState) -> String {
@@ -75,7 +75,7 @@ fn blocked(state: &RunState) -> Option<Stop> {
             .collect();
         let reason =
             format!("the agent keeps changing {}, which it may not", text::list(&again, 3));
-        return Some(Stop::new(Outcome::Blocked, reason).resume_with(flags.join(" ")));
+        return Some(Stop::new(StopCause::ProtectedPath, reason).resume_with(flags.join(" ")));
     }
     let Claim::Blocked(reason) = &verdict.claim else { return None };
     let hint = if verdict.refusals.iter().any(|refusal| refusal.guard == Guard::Filter) {
@@ -85,7 +85,7 @@ fn blocked(state: &RunState) -> Option<Stop> {
     } else {
         "see to that, then resume"
     };
-    Some(Stop::new(Outcome::Blocked, reason).hint(hint))
+    Some(Stop::new(StopCause::NeedsPerson, reason).hint(hint))
 }
 
 /// Stops if a check has never been able to run, since that is not the agent's to fix.
@@ -116,7 +116,7 @@ fn check_cannot_run(state: &RunState) -> Option<Stop> {
         Obstacle::MissingTarget(_) | Obstacle::Syntax => "resume with the right --check",
     };
     let reason = format!("the check `{command}` cannot run: it {obstacle}");
-    Some(Stop::new(Outcome::Blocked, reason).hint(hint))
+    Some(Stop::new(StopCause::CheckCannotRun, reason).hint(hint))
 }
 
 /// Stops if the build keeps failing just as it did at the start. The likely cause is then the
@@ -130,7 +130,8 @@ fn build_keeps_failing(state: &RunState) -> Option<Stop> {
     );
     let hint =
         "if the image lacks something, resume with a --setup, or start again with another --base";
-    (limit > 0 && failures >= limit).then(|| Stop::new(Outcome::Stuck, reason).hint(hint))
+    (limit > 0 && failures >= limit)
+        .then(|| Stop::new(StopCause::BuildKeepsFailing, reason).hint(hint))
 }
 
 /// Whether the last iteration ended on a tree that the run has had before.
@@ -148,7 +149,7 @@ fn interactive_work_failed(state: &RunState) -> Option<Stop> {
     }
     let hint = "go back in with --interactive, or resume without it to let the agent go on alone";
     Some(
-        Stop::new(Outcome::Blocked, "the session's work did not pass")
+        Stop::new(StopCause::InteractiveWorkFailed, "the session's work did not pass")
             .hint(hint)
             .resume_with("--interactive"),
     )
@@ -182,20 +183,21 @@ fn agent_keeps_failing(state: &RunState) -> Option<Stop> {
     if let Some(line) = agent.errors.lines().rfind(|line| !line.trim().is_empty()) {
         reason += &format!(": {}", text::clip(line.trim(), 300));
     }
-    Some(Stop::new(Outcome::Stuck, reason).hint("`ralphbox logs` shows its output"))
+    Some(Stop::new(StopCause::AgentKeepsFailing, reason).hint("`ralphbox logs` shows its output"))
 }
 
 /// Stops at the limit on cost, tokens, iterations or time.
 pub fn limit(state: &RunState) -> Option<Stop> {
     let settings = &state.header.settings;
     let spent = state.spent();
-    let reached = |what: String, flags: String| {
-        Some(Stop::new(Outcome::Limit, format!("it reached {what}")).resume_with(flags))
+    let reached = |limit: Limit, what: String, flags: String| {
+        Some(Stop::new(StopCause::Limit(limit), format!("it reached {what}")).resume_with(flags))
     };
     let cost = settings.max_cost.0;
     let iterations = settings.max_iterations.get();
     if spent.cost_usd >= cost {
         reached(
+            Limit::Cost,
             format!("the cost limit (--max-cost {cost})"),
             format!("--max-cost {}", (spent.cost_usd + cost).ceil()),
         )
@@ -203,12 +205,14 @@ pub fn limit(state: &RunState) -> Option<Stop> {
         && spent.reaches_limit(settings)
     {
         reached(
+            Limit::Tokens,
             format!("the token limit (--max-tokens {tokens})"),
             format!("--max-tokens {}", spent.tokens.total() + tokens.get()),
         )
     } else if state.iterations() >= iterations {
         let more = state.iterations().saturating_add(iterations);
         reached(
+            Limit::Iterations,
             format!("the iteration limit (--max-iterations {iterations})"),
             format!("--max-iterations {more}"),
         )
@@ -220,7 +224,7 @@ pub fn limit(state: &RunState) -> Option<Stop> {
 /// The stop for `--max-runtime`.
 pub fn out_of_time(settings: &Settings) -> Stop {
     Stop::new(
-        Outcome::Limit,
+        StopCause::Limit(Limit::Runtime),
         format!("it reached the time limit (--max-runtime {})", settings.max_runtime),
     )
     .resume_with(format!("--max-runtime {}", doubled(settings.max_runtime)))
@@ -233,7 +237,7 @@ pub fn wait_too_long(reason: &str, wait: HumanDuration, settings: &Settings) -> 
         wait.rounded(),
         settings.max_wait
     );
-    Stop::new(Outcome::Limit, reason)
+    Stop::new(StopCause::Limit(Limit::Wait), reason)
         .resume_with(format!("--max-wait {}", doubled(settings.max_wait)))
 }
 
@@ -250,9 +254,9 @@ fn stuck(state: &RunState) -> Option<Stop> {
         _ => None,
     });
     Some(match packages.next_back() {
-        Some(package) => Stop::new(Outcome::Blocked, needs_dependency(&package)),
+        Some(package) => Stop::new(StopCause::ForbiddenDependency, needs_dependency(&package)),
         None => Stop::new(
-            Outcome::Stuck,
+            StopCause::NoProgress,
             format!("{} brought no new state of the files", text::count(iterations, "iteration")),
         )
         .hint("make the prompt more specific, or split the task"),

@@ -4,6 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::image_store::ImageStore;
 use crate::model::RunId;
 
 /// The host name of every container.
@@ -11,7 +12,13 @@ pub const HOSTNAME: &str = "sandbox";
 
 /// A container engine, such as Docker.
 #[async_trait]
-pub trait Engine: Send + Sync {
+pub trait Engine: ImageStore {
+    /// The engine's name, version and architecture.
+    async fn describe(&self) -> Result<String>;
+
+    /// How much memory the engine's host has, if it tells.
+    async fn memory_bytes(&self) -> Option<u64>;
+
     /// Reads an image's user, and these files from it.
     async fn examine(&self, run: &RunId, image: &str, files: &[&str]) -> Result<ImageContents>;
 
@@ -34,6 +41,9 @@ pub trait Engine: Send + Sync {
 
     /// Lists the containers, and then the volumes, of one run or of every run in this user's state folder.
     async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, EngineObject)>>;
+
+    /// Removes the volumes of deleted state folders that had this one's path, and returns how many.
+    async fn remove_orphans(&self) -> Result<usize>;
 }
 
 /// What [`Engine::examine`] read from an image.

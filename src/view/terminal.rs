@@ -13,7 +13,7 @@ use crate::backlog::Backlog;
 use crate::config::units::HumanDuration;
 use crate::error::UserError;
 use crate::journal::{Event, Observer, Record, RunState};
-use crate::sandbox::docker::ImageProgress;
+use crate::sandbox::ImageProgress;
 use crate::text::sanitize_line;
 
 const GAP_NOTICE: &str = "[some progress is left out; `ralphbox logs` has all of it]\n";

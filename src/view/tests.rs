@@ -8,7 +8,7 @@ use crate::git::Store;
 use crate::journal::event::Landing;
 use crate::journal::testing::{TestRun, Turn};
 use crate::journal::{Event, RunFolder};
-use crate::model::{Guard, GuardWarning, Oid, Outcome, RunId, Stop};
+use crate::model::{Guard, GuardWarning, Limit, Oid, Outcome, RunId, Stop, StopCause};
 
 /// Makes a run store in this folder, and returns its three commits. Each adds a file to the last.
 fn three_commits(folder: &RunFolder) -> [Oid; 3] {
@@ -46,7 +46,7 @@ fn the_summary_of_each_kind_of_ending() {
         let text: String = lines.iter().map(|line| line.text() + "\n").collect();
         text.replace(scratch.path().to_str().unwrap(), "FOLDER")
     };
-    let complete = || Stop::new(Outcome::Complete, "the agent is done and the checks pass");
+    let complete = || Stop::new(StopCause::Complete, "the agent is done and the checks pass");
     let mut flagged = Turn::passing(first.clone()).leaving_branch("side", second.clone());
     flagged.verdict.flags.push(GuardWarning {
         guard: Guard::WeakenedTests,
@@ -59,11 +59,12 @@ fn the_summary_of_each_kind_of_ending() {
         summary(vec![flagged.leaving_ignored("lib/a.ts")], complete()),
         summary(
             vec![Turn::passing(first.clone()).warm(), Turn::failing(second)],
-            Stop::new(Outcome::Limit, "it reached a limit").resume_with("--max-cost 100"),
+            Stop::new(StopCause::Limit(Limit::Cost), "it reached a limit")
+                .resume_with("--max-cost 100"),
         ),
         summary(
             vec![Turn::refused(first, Guard::Secret, "key.pem")],
-            Stop::new(Outcome::Blocked, "a question").hint("answer it"),
+            Stop::new(StopCause::NeedsPerson, "a question").hint("answer it"),
         ),
     ];
     insta::assert_snapshot!(summaries.join("\n"));

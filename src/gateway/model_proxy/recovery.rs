@@ -9,7 +9,7 @@ use super::failure::Failure;
 use super::{ModelProxy, ProviderAccount, ProviderError};
 use crate::gateway::http::Body;
 use crate::gateway::upstream::is_untrusted_certificate;
-use crate::model::{Outcome, Stop};
+use crate::model::{Stop, StopCause};
 
 /// How often to try a server that has never answered. It is more likely misnamed than down.
 const MAX_FIRST_ATTEMPTS: u32 = 3;
@@ -39,7 +39,7 @@ impl ModelProxy {
     pub(super) fn classify(&self, failure: Failure) -> ProviderError {
         let ProviderAccount { url, variable, .. } = &self.account;
         let fatal = |reason: String, hint: &str| {
-            ProviderError::Fatal(Stop::new(Outcome::Error, reason).hint(hint))
+            ProviderError::Fatal(Stop::new(StopCause::ProviderFailed, reason).hint(hint))
         };
         match failure {
             Failure::BadKey(detail) => fatal(

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::Import;
+use crate::config::Settings;
+use crate::config::keys::{FromRecord, Key};
 use crate::config::layers::{Layer, SettingsStack, as_map};
 use crate::config::paths::resolve;
 use crate::config::trust::is_harmless;
-use crate::config::{Keys, Settings};
 use crate::error::UserError;
 use crate::journal::Event;
 use crate::model::Outcome;
@@ -21,21 +22,6 @@ use crate::spec::images::is_pinned;
 use crate::spec::task::{self, marker_file};
 use crate::spec::{RunBuilder, RunSpec, TaskText};
 use crate::{agent, text};
-
-/// These act only inside a sandbox.
-const SANDBOXED: Keys = Keys::Only(
-    "agent-command model model-api continue no-check check-retries stuck-after stuck-similarity",
-);
-/// These belong to one start of one run, on its own machine.
-const NEVER_IMPORTED: Keys = Keys::Only(
-    "prompt prompt-file check-files agent from branch apply commit-every no-git events notify \
-     replies model-url direct-auth locked",
-);
-/// These are not taken from a file: its policy and its images' ids stand for them.
-const POLICY_AND_IMAGES: Keys = Keys::Only(
-    "policy allow-host registry private-host tools unprotect allow-secret image base dockerfile \
-     build-context build-network ca-bundle",
-);
 
 impl Recording {
     /// Makes the run that replays this record, or goes on from it.
@@ -267,13 +253,16 @@ fn filter_settings(
     let mut dropped = Vec::new();
     let defaults = as_map(&Settings::default())?;
     values.retain(|key, value| {
-        let is_literal = key == "env" && theirs.env.iter().all(|variable| variable.value.is_some());
-        if NEVER_IMPORTED.has(key) || own[key] == *value || is_foreign && POLICY_AND_IMAGES.has(key)
-        {
+        if own[key] == *value {
             return false;
         }
-        let is_allowed =
-            !is_foreign || is_literal || SANDBOXED.has(key) || is_harmless(key, theirs, ours);
+        let is_literal = key == "env" && theirs.env.iter().all(|variable| variable.value.is_some());
+        let is_allowed = match Key::named(key).from_record {
+            FromRecord::Never => return false,
+            FromRecord::IfOwn => return !is_foreign,
+            FromRecord::Always => true,
+            FromRecord::IfHarmless => !is_foreign || is_literal || is_harmless(key, theirs, ours),
+        };
         if !is_allowed && defaults[key] != *value {
             dropped.push(key.clone());
         }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::journal::Event;
-use crate::model::{Oid, Outcome, Stop};
+use crate::model::{Oid, Outcome, Stop, StopCause};
 use crate::ops::Recording;
 use crate::run::{self, Session};
 use crate::text;
@@ -100,7 +100,7 @@ async fn evaluate_again(
         session.header.run
     );
     let reason = format!("the replay diverges in iteration {number}: {what}");
-    Ok(Some(Stop::new(Outcome::Error, reason).hint(hint)))
+    Ok(Some(Stop::new(StopCause::ReplayDiverged, reason).hint(hint)))
 }
 
 fn warn_of_other_images(session: &Session, original: &Recording) -> Result<()> {
@@ -128,9 +128,9 @@ fn finish(session: &mut Session, original: &Recording) -> Result<Stop> {
         reason += &format!(", which ended as {outcome}");
     } else if session.journal.read(run::complete).is_none() {
         let reason = "the record says that its run is complete, but the last iteration does not bear that out";
-        return Ok(Stop::new(Outcome::Error, reason).hint("do not use its result"));
+        return Ok(Stop::new(StopCause::ReplayDiverged, reason).hint("do not use its result"));
     } else if session.header.settings.branch.is_some() {
         session.land(true)?;
     }
-    Ok(Stop::new(Outcome::Complete, reason))
+    Ok(Stop::new(StopCause::Complete, reason))
 }

@@ -56,11 +56,6 @@ impl Docker {
         self.owner.get_or_try_init(async || Owner::of_state_folder()).await
     }
 
-    /// How much memory the engine's host has.
-    pub async fn memory_bytes(&self) -> Option<u64> {
-        self.api.info().await.ok()?.mem_total?.try_into().ok()
-    }
-
     /// Creates a container, and returns its id.
     pub(super) async fn create(&self, body: ContainerCreateBody) -> Result<String> {
         let created = self.api.create_container(None::<query::CreateContainerOptions>, body).await;

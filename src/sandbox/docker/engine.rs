@@ -15,6 +15,7 @@ use super::flavour::Flavour;
 use super::owner::{self, Labels};
 use super::{Docker, podman, spec};
 use crate::model::RunId;
+use crate::sandbox::ImageStore;
 use crate::sandbox::engine::{
     Container, ContainerSpec, Engine, EngineObject, ImageContents, Mount,
 };
@@ -23,6 +24,20 @@ const MAX_EXAMINED_BYTES: usize = 1 << 20;
 
 #[async_trait]
 impl Engine for Docker {
+    async fn describe(&self) -> Result<String> {
+        let version = self.api.version().await.map_err(engine_error("tell its version"))?;
+        let name = version.components.into_iter().flatten().next().map(|component| component.name);
+        Ok([name, version.version, version.arch]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" "))
+    }
+
+    async fn memory_bytes(&self) -> Option<u64> {
+        self.api.info().await.ok()?.mem_total?.try_into().ok()
+    }
+
     async fn examine(&self, run: &RunId, image: &str, files: &[&str]) -> Result<ImageContents> {
         let info = self.existing_image(image).await?;
         let read = |id: String| async move {
@@ -97,6 +112,23 @@ impl Engine for Docker {
         };
         Ok(objects.into_iter().filter_map(with_run).collect())
     }
+
+    async fn remove_orphans(&self) -> Result<usize> {
+        let owner = self.owner().await?;
+        let mut objects = self.labelled(owner.filter()).await?;
+        objects.retain(|(labels, _)| !owner.owns(labels));
+        // A folder may only seem deleted, if it is in another container with this host's name.
+        let running = self.api.list_containers(None::<query::ListContainersOptions>).await;
+        let running = running.map_err(engine_error("list containers"))?.into_iter();
+        let in_use: Vec<Labels> = running.filter_map(|container| container.labels).collect();
+        objects.retain(|(labels, _)| {
+            !in_use.iter().any(|other| owner::have_same_state_folder(labels, other))
+        });
+        for (_, object) in &objects {
+            self.remove(object).await?;
+        }
+        Ok(objects.iter().filter(|(_, object)| matches!(object, EngineObject::Volume(_))).count())
+    }
 }
 
 impl Docker {
@@ -121,24 +153,6 @@ impl Docker {
             .flatten()
             .map(|found| (found.labels, EngineObject::Volume(found.name)));
         Ok(containers.chain(volumes).collect())
-    }
-
-    /// Removes the volumes of deleted state folders that had this one's path, and returns how many.
-    pub async fn remove_orphans(&self) -> Result<usize> {
-        let owner = self.owner().await?;
-        let mut objects = self.labelled(owner.filter()).await?;
-        objects.retain(|(labels, _)| !owner.owns(labels));
-        // A folder may only seem deleted, if it is in another container with this host's name.
-        let running = self.api.list_containers(None::<query::ListContainersOptions>).await;
-        let running = running.map_err(engine_error("list containers"))?.into_iter();
-        let in_use: Vec<Labels> = running.filter_map(|container| container.labels).collect();
-        objects.retain(|(labels, _)| {
-            !in_use.iter().any(|other| owner::have_same_state_folder(labels, other))
-        });
-        for (_, object) in &objects {
-            self.remove(object).await?;
-        }
-        Ok(objects.iter().filter(|(_, object)| matches!(object, EngineObject::Volume(_))).count())
     }
 
     async fn attach_and_start(&self, id: &str) -> Result<Container> {

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use async_trait::async_trait;
 use bollard::auth::DockerCredentials;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{
@@ -14,47 +15,15 @@ use futures::TryStreamExt;
 
 use super::Docker;
 use super::errors::{cause, engine_error, status};
-use crate::error::UserError;
+use crate::sandbox::image_store::{
+    BuildLog, ImageBuild, ImageInfo, ImageProgress, ImageStore, ShowProgress,
+};
 
 const MAX_BUILT_BYTES: usize = 64 << 20;
 
-/// What the engine knows about a local image.
-#[derive(Clone, Debug)]
-pub struct ImageInfo {
-    pub id: String,
-    /// As Docker names it: `amd64`, `arm64`.
-    pub architecture: String,
-    pub user: String,
-    /// Its entry point and arguments.
-    pub command: Vec<String>,
-    /// Its working directory.
-    pub folder: String,
-    pub labels: HashMap<String, String>,
-}
-
-/// An image to build.
-pub struct ImageBuild {
-    pub tag: String,
-    /// A tar archive with a `Dockerfile`.
-    pub context: Vec<u8>,
-    pub arguments: HashMap<String, String>,
-    pub labels: HashMap<String, String>,
-    pub network: Option<String>,
-    /// Such as `linux/arm64`. The default is the engine's own.
-    pub platform: Option<String>,
-}
-
-/// An update on a pull or a build, for display.
-pub enum ImageProgress<'a> {
-    /// Something worth a line of its own.
-    Step(&'a str),
-    /// What is happening right now.
-    Detail(&'a str),
-}
-
-impl Docker {
-    /// Looks up a local image. `None` if the engine does not have it.
-    pub async fn inspect_image(&self, reference: &str) -> Result<Option<ImageInfo>> {
+#[async_trait]
+impl ImageStore for Docker {
+    async fn inspect_image(&self, reference: &str) -> Result<Option<ImageInfo>> {
         let image = match self.api.inspect_image(reference, None::<InspectImageOptions>).await {
             Ok(image) => image,
             Err(error) if status(&error) == Some(404) => return Ok(None),
@@ -71,29 +40,7 @@ impl Docker {
         }))
     }
 
-    /// The engine's name, version and architecture.
-    pub async fn describe(&self) -> Result<String> {
-        let version = self.api.version().await.map_err(engine_error("tell its version"))?;
-        let name = version.components.into_iter().flatten().next().map(|component| component.name);
-        Ok([name, version.version, version.arch]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" "))
-    }
-
-    /// Looks up an image that a run has already chosen, and fails if it is gone.
-    pub async fn existing_image(&self, id: &str) -> Result<ImageInfo> {
-        self.inspect_image(id).await?.with_context(|| {
-            UserError::environment(
-                format!("the run's image {id} is gone"),
-                "load or build that same image again",
-            )
-        })
-    }
-
-    /// Reads the file that an image was built for, and removes the image.
-    pub async fn take_built_file(&self, tag: &str, path: &str) -> Result<Vec<u8>> {
+    async fn take_built_file(&self, tag: &str, path: &str) -> Result<Vec<u8>> {
         let body = ContainerCreateBody {
             image: Some(tag.into()),
             entrypoint: Some(vec!["/never-started".into()]),
@@ -109,8 +56,7 @@ impl Docker {
         Ok(content)
     }
 
-    /// The tag and size of each image that has this label.
-    pub async fn images_labelled(&self, label: &str) -> Result<Vec<(String, u64)>> {
+    async fn images_labelled(&self, label: &str) -> Result<Vec<(String, u64)>> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]));
         let images =
             self.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
@@ -126,20 +72,11 @@ impl Docker {
         Ok(tags.filter(|(tag, _)| !tag.starts_with("<none>")).collect())
     }
 
-    pub async fn pull(
-        &self,
-        reference: &str,
-        progress: &(dyn Fn(ImageProgress) + Sync),
-    ) -> Result<()> {
-        self.pull_for(reference, "", progress).await
-    }
-
-    /// Pulls an image for a platform. An empty platform is the engine's own.
-    pub async fn pull_for(
+    async fn pull(
         &self,
         reference: &str,
         platform: &str,
-        progress: &(dyn Fn(ImageProgress) + Sync),
+        progress: &ShowProgress<'_>,
     ) -> Result<()> {
         // With no tag the engine would pull every one.
         let has_version =
@@ -175,8 +112,7 @@ impl Docker {
         Ok(())
     }
 
-    /// Builds an image, and passes each line of the build's log to `output`.
-    pub async fn build(&self, build: ImageBuild, mut output: impl FnMut(&str)) -> Result<()> {
+    async fn build(&self, build: ImageBuild, output: &mut BuildLog<'_>) -> Result<()> {
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),
             t: Some(build.tag),
@@ -202,7 +138,7 @@ impl Docker {
             Some(bollard::body_full(build.context.into())),
         );
         while let Some(update) = updates.try_next().await.map_err(|error| anyhow!(cause(error)))? {
-            update.stream.iter().flat_map(|text| text.lines()).for_each(&mut output);
+            update.stream.iter().flat_map(|text| text.lines()).for_each(&mut *output);
         }
         Ok(())
     }

@@ -10,4 +10,3 @@ mod podman;
 mod spec;
 
 pub use connection::Docker;
-pub use images::{ImageBuild, ImageInfo, ImageProgress};

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::pager::Pager;
 use crate::git::{FileStat, Store};
 use crate::journal::{Event, JournalReader, Record, RunFolder, RunState};
-use crate::model::{FolderIdentity, Oid, Outcome, Stop};
+use crate::model::{FolderIdentity, Oid, Outcome, Stop, StopCause};
 use crate::view::timeline::Timeline;
 use crate::view::{Line, Tone, describe};
 
@@ -97,7 +97,7 @@ impl WatchedRun {
             && let Err(error) = self.read()
         {
             let reason = format!("cannot follow this run: {error:#}");
-            self.read_error = Some(Stop::new(Outcome::Error, reason));
+            self.read_error = Some(Stop::new(StopCause::Error, reason));
         }
         self.stop = self.read_error.clone().unwrap_or_else(|| self.state.status(is_live));
     }

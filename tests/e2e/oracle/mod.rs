@@ -188,7 +188,7 @@ impl Trial {
                 sample.install_and_test
             );
             let mut docker = project.command("docker");
-            docker.args(["run", "--rm", "--network", "host", "--tmpfs", "/root:exec", "--tmpfs", "/tmp:exec"]);
+            docker.args(["run", "--rm", crate::support::engine::LABEL, "--network", "host", "--tmpfs", "/root:exec", "--tmpfs", "/tmp:exec"]);
             docker.args(["-v", &format!("{}:/origin:ro", project.top.display())]);
             docker.args(["-v", &format!("{}:/ca.pem:ro", registry.ca)]);
             docker.args(["-e", &format!("https_proxy={}", registry.proxy.url)]);
