@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::policy::Phase;
+use crate::domain::{CheckRun, CommandEnd};
 use crate::gateway::model_proxy::ModelProxy;
 use crate::gateway::{DownloadCache, Forwards, HttpProxy, Permissions, ProxySession};
 use crate::guest::protocol::{Command, DiskQuota, Exit, Output, Resource};
 use crate::journal::Journal;
-use crate::model::{CheckRun, CommandEnd};
 use crate::sandbox::Sandbox;
 use crate::text::{self, secrets};
 use crate::workspace::VolumeUsage;

@@ -4,10 +4,10 @@
 
 pub mod agent;
 mod atomic_file;
-mod backlog;
 mod checks;
 pub mod cli;
 pub mod config;
+mod domain;
 mod error;
 mod exec;
 pub mod gateway;
@@ -16,8 +16,8 @@ mod guards;
 pub mod guest;
 mod image;
 pub mod journal;
-mod model;
 mod modes;
+mod nonblocking_writer;
 mod ops;
 mod queue;
 mod run;

@@ -7,8 +7,8 @@ use anyhow::Result;
 use gherkin::{GherkinEnv, Scenario};
 use serde::Deserialize;
 
+use crate::domain::Oid;
 use crate::git::Store;
-use crate::model::Oid;
 use crate::text;
 
 const DONE: &str = "status-done";

@@ -7,8 +7,8 @@ use regex::bytes::Regex;
 
 use super::test_runners::{NoTests, TestReports, line_regex};
 use super::{UNLESS_NO_TESTS, shell};
+use crate::domain::{Check, CheckRun, CommandEnd, Obstacle, Oid};
 use crate::guards::check_definition;
-use crate::model::{Check, CheckRun, CommandEnd, Obstacle, Oid};
 use crate::setup::{MissingProgram, Provisioner};
 use crate::text;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::workspace::CheckWorkspace;
-use crate::model::{Check, CheckRun, CommandEnd, Oid, all_passed};
+use crate::domain::{Check, CheckRun, CommandEnd, Oid, all_passed};
 use crate::setup::Provisioner;
 
 /// The results of running every check once on a commit.

@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::CheckRound;
 use super::round::{FinishedRound, RoundRunner};
 use super::workspace::CheckWorkspace;
+use crate::domain::{Check, Oid, all_passed};
 use crate::journal::{Event, Journal, Unconfirmed};
-use crate::model::{Check, Oid, all_passed};
 use crate::setup::Provisioner;
 
 /// Lets the next agent start before the engine is given more to do.

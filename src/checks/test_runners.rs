@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::bytes::{Regex, RegexSet};
 
+use crate::domain::Oid;
 use crate::git::Store;
-use crate::model::Oid;
 
 /// How much of a source file is searched for a test.
 const MAX_SOURCE_BYTES: u64 = 1 << 20;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::shared_args::project_top;
 use crate::config::units::Size;
-use crate::model::FolderIdentity;
+use crate::domain::FolderIdentity;
 use crate::ops::{CleanScope, EngineCleanup, clean_engine, clean_runs};
 use crate::sandbox;
 use crate::text::count;

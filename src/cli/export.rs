@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::last_edits::try_saving_last_edits;
-use super::output::{self, Kind};
+use super::output_file::{self, Kind};
 use super::shared_args::WhichRun;
 use crate::config::units::Size;
 use crate::ops::Recording;
@@ -28,7 +28,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     let folder = args.run.folder()?;
     try_saving_last_edits(&folder, terminal);
     let recording = Recording::of_run(folder.clone())?;
-    let size = output::write(&args.output, &RECORD, |file| recording.export(file))?;
+    let size = output_file::write(&args.output, &RECORD, |file| recording.export(file))?;
     let size = size.map(|bytes| format!(" ({})", Size(bytes).rounded())).unwrap_or_default();
     terminal.print(&[Line::plain(format!(
         "Exported run {} to {}{size}",

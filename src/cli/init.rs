@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::ArgMatches;
 
-use super::output;
+use super::output_file;
 use super::shared_args::{Flags, Subset};
 use crate::config::layers::{REPOSITORY_FILE, SettingsStack};
 use crate::config::until::PLAN_FILE;
@@ -107,7 +107,7 @@ pub fn execute(args: &Args, matches: &ArgMatches) -> Result<()> {
     for (name, text) in [(REPOSITORY_FILE, settings)].into_iter().chain(prompts) {
         let is_there = Path::new(name).symlink_metadata().is_ok();
         if !is_there {
-            output::write_text(Path::new(name), &text)?;
+            output_file::write_text(Path::new(name), &text)?;
         }
         lines.push(Line::plain(format!("{} {name}", if is_there { "Kept your" } else { "Wrote" })));
     }

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::launcher::launcher;
 use super::runtime::block_on;
+use crate::domain::Outcome;
 use crate::journal::{RunFolder, RunState};
-use crate::model::Outcome;
 use crate::view::{Line, Terminal, Tone};
 
 /// Saves them, or else warns. Without an engine, the rest of a run is still worth having.

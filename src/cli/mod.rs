@@ -14,7 +14,7 @@ mod launcher;
 mod logs;
 mod mode_args;
 mod outcome;
-mod output;
+mod output_file;
 mod plan;
 mod policy;
 mod queue;

@@ -11,11 +11,11 @@ use futures::future::LocalBoxFuture;
 
 use super::launcher::launcher;
 use super::tty::Tty;
+use crate::domain::ReviewDecision;
 use crate::error::UserError;
 use crate::git::Store;
 use crate::guest::protocol::{Command, Exit};
 use crate::journal::{Observer, RunState};
-use crate::model::ReviewDecision;
 use crate::ops::Launcher;
 use crate::run::{InteractionMode, UserTerminal};
 use crate::sandbox::Sandbox;

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::apply;
+use crate::domain::{Outcome, RunSummary, Tokens};
 use crate::error::{UserError, UserErrorKind};
 use crate::git::Store;
 use crate::journal::RunState;
-use crate::model::{Outcome, RunSummary, Tokens};
 use crate::ops::{Finished, is_apply_due};
 use crate::view::{self, Line, Terminal};
 

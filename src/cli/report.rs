@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::output::{self, Kind};
+use super::output_file::{self, Kind};
 use super::shared_args::WhichRun;
 use crate::view::{self, Line, Terminal};
 
@@ -29,7 +29,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
     if args.output.as_os_str() == "-" {
         return view::print_bytes(page.as_bytes());
     }
-    output::write(&args.output, &REPORT, |mut file| Ok(file.write_all(page.as_bytes())?))?;
+    output_file::write(&args.output, &REPORT, |mut file| Ok(file.write_all(page.as_bytes())?))?;
     terminal.print(&[Line::plain(format!("Wrote the report of run {} to {name}", folder.id))]);
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::domain::{FolderIdentity, RunSummary};
 use crate::git::Repository;
 use crate::journal::{JournalReader, RunFolder};
-use crate::model::{FolderIdentity, RunSummary};
 use crate::ops::recover;
 use crate::view::{self, Line, Terminal, Tone};
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::tty;
-use crate::model::{Outcome, Stop, StopCause};
+use crate::domain::{Outcome, Stop, StopCause};
 use crate::run::Cancel;
 use crate::view::{Line, Terminal, Tone};
 

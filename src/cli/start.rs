@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::mode_args::ModeArgs;
 use super::{dry_run, outcome};
+use crate::domain::{FolderIdentity, Outcome};
 use crate::journal::{JournalReader, RunFolder};
-use crate::model::{FolderIdentity, Outcome};
 use crate::ops::NewRun;
 use crate::spec::RunSpec;
 use crate::text::secrets::digest;

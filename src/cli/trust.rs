@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 
-use super::output;
+use super::output_file;
 use super::shared_args::project_top;
 use crate::error::UserError;
 use crate::spec::SettingsFiles;
@@ -61,7 +61,7 @@ pub fn execute(args: &Args, terminal: &Terminal) -> Result<()> {
         );
     }
     for part in &parts {
-        output::write_text(&part.approval_file()?, &part.layer.origin)?;
+        output_file::write_text(&part.approval_file()?, &part.layer.origin)?;
     }
     view::print(&[Line::new(Tone::Good, "Approved, until the settings change.")])
 }

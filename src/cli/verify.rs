@@ -9,7 +9,7 @@ use super::launcher::launcher;
 use super::shared_args::{Flags, Subset};
 use super::start::print_notes;
 use crate::config::{KeySet, Settings};
-use crate::model::Outcome;
+use crate::domain::Outcome;
 use crate::ops::{Verification, VerifiedCommit};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};

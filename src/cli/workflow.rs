@@ -9,8 +9,8 @@ use clap::ArgMatches;
 use super::shared_args::{Flags, Subset, project_top};
 use super::start::StartArgs;
 use crate::config::KeySet;
+use crate::domain::step::{Conversation, WorkflowStep};
 use crate::error::UserError;
-use crate::model::step::{Conversation, WorkflowStep};
 use crate::spec::{RunBuilder, RunSpec};
 use crate::text;
 use crate::view::{self, Line, Terminal, Tone};
@@ -123,7 +123,7 @@ fn build_spec(
             flags.values.insert("no-git".into(), true.into());
         }
     }
-    let mut spec = workflow.request().plan(RunBuilder::new(&here, &[variables, flags])?)?;
+    let mut spec = workflow.request().run_spec(RunBuilder::new(&here, &[variables, flags])?)?;
     spec.started_in = if workdir.is_some() { Some(project_top()?) } else { None };
     Ok(spec)
 }

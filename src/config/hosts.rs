@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-super::as_text::serde_as_text!(Endpoint, HostPattern, GitRepository);
+super::serde_text::serde_as_text!(Endpoint, HostPattern, GitRepository);
 
 /// A name in lower-case ASCII without a final dot, or an address in its one canonical form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

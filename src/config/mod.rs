@@ -1,6 +1,5 @@
 //! Settings, policies and trust: everything that is fixed before a run starts.
 
-mod as_text;
 pub mod dirs;
 pub mod hosts;
 pub mod keys;
@@ -9,6 +8,7 @@ pub mod other_tools;
 pub mod paths;
 pub mod policy;
 pub mod schema;
+mod serde_text;
 mod settings;
 pub mod toml_file;
 pub mod toolchain;

@@ -8,7 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::guest::protocol::WORKSPACE;
 
-super::as_text::serde_as_text!(PathPattern);
+super::serde_text::serde_as_text!(PathPattern);
 
 /// One valid pattern, which is neither a negation nor a comment.
 #[derive(Clone, Debug, PartialEq, Eq)]

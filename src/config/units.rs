@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-super::as_text::serde_as_text!(Size, HumanDuration);
+super::serde_text::serde_as_text!(Size, HumanDuration);
 
 const UNITS: [(char, u64); 4] = [('t', 1 << 40), ('g', 1 << 30), ('m', 1 << 20), ('k', 1 << 10)];
 
@@ -98,7 +98,7 @@ impl FromStr for Positive {
 
 impl<'de> serde::Deserialize<'de> for Positive {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        super::as_text::parse_scalar(from)
+        super::serde_text::parse_scalar(from)
     }
 }
 

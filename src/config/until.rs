@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::error::nearest;
 
-super::as_text::serde_as_text!(Until);
+super::serde_text::serde_as_text!(Until);
 
 pub const PLAN_FILE: &str = "IMPLEMENTATION_PLAN.md";
 pub const REQUIREMENTS_FILE: &str = "REQUIREMENTS.md";

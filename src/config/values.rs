@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hosts::HostPattern;
 
-super::as_text::serde_as_text!(NonBlank, Tool, EnvVar, RegistryAuth, ModelUrl);
+super::serde_text::serde_as_text!(NonBlank, Tool, EnvVar, RegistryAuth, ModelUrl);
 
 /// Trimmed text that is not empty. A blank check would always pass, and a blank promise would
 /// always be kept.

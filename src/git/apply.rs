@@ -10,10 +10,10 @@ use super::quoting::fields;
 use super::scratch::Scratch;
 use super::swap::{FOLDER, Swap};
 use super::{Change, FileStat, Merge, Repository, Store};
+use crate::domain::{Oid, Origin};
 use crate::error::UserError;
 use crate::guest::archive::as_path;
 use crate::journal::CheckedFiles;
-use crate::model::{Oid, Origin};
 use crate::text;
 
 /// Merges the change from the run's start to `result` with the checkout as it is now. Either every

@@ -6,7 +6,7 @@ use bstr::BString;
 use super::command::{Git, first_line};
 use super::quoting::{fields, join_fields};
 use super::{Blob, Change, Store};
-use crate::model::Oid;
+use crate::domain::Oid;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

@@ -8,8 +8,8 @@ use bstr::ByteSlice;
 use super::Repository;
 use super::command::{Git, error_message, first_line};
 use super::quoting::fields;
+use crate::domain::Oid;
 use crate::error::UserError;
-use crate::model::Oid;
 
 /// The result of a three-way merge.
 pub struct Merge {

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use super::Change;
-use crate::model::Oid;
+use crate::domain::Oid;
 
 const MAX_COMMITS: usize = 10_000;
 const MAX_DIFFS: usize = 4;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
 
+use crate::domain::Oid;
 use crate::guest::archive::Mode;
-use crate::model::Oid;
 
 pub(super) const TREE_MODE: u32 = 0o040000;
 const SUBMODULE_MODE: u32 = 0o160000;

@@ -12,8 +12,8 @@ use bstr::ByteSlice;
 
 use super::cache;
 use super::quoting::join_fields;
+use crate::domain::{Author, Oid};
 use crate::error::UserError;
-use crate::model::{Author, Oid};
 
 /// Settings for every command: no hook or monitor runs, and nothing is written as a side effect.
 const SETTINGS: [&str; 8] = [

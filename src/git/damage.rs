@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use flate2::read::ZlibDecoder;
 
 use super::Store;
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// A pack ends with its checksum, and its index with that and its own. This fits both hashes.
 const CHECKSUM_BYTES: usize = 20;

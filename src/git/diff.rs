@@ -9,7 +9,7 @@ use super::change::{StoredFile, TREE_MODE};
 use super::command::Git;
 use super::quoting::{fields, unquote};
 use super::{Blob, Change, cache};
-use crate::model::{DiffStat, Oid};
+use crate::domain::{DiffStat, Oid};
 
 /// Longer lines are visited in pieces.
 const MAX_LINE_BYTES: u64 = 1 << 20;

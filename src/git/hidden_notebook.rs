@@ -7,7 +7,7 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::Store;
-use crate::model::{Oid, Origin};
+use crate::domain::{Oid, Origin};
 
 /// Takes the notebook out of the commits that go to a sandbox, and puts it back afterwards.
 pub struct HiddenNotebook {

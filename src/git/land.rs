@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 
 use super::command::error_message;
 use super::{Repository, Store};
+use crate::domain::Oid;
 use crate::error::UserError;
 use crate::journal::CheckedCommit;
-use crate::model::Oid;
 
 impl Repository {
     /// Creates `branch` at `commit`, or moves it there from `previous`. Returns false, and leaves

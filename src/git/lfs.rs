@@ -14,8 +14,8 @@ use super::command::Git;
 use super::edits::Edits;
 use super::{Change, Repository, Store};
 use crate::atomic_file::{AtomicFile, USUAL_MODE};
+use crate::domain::Oid;
 use crate::guest::archive::Entry;
-use crate::model::Oid;
 
 /// The name of LFS's filter in `.gitattributes`.
 pub const FILTER: &str = "lfs";

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 
 use super::Store;
 use super::command::Git;
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// How many commits the agent sees.
 pub(super) const HISTORY_DEPTH: usize = 50;

@@ -10,8 +10,8 @@ use url::Url;
 use super::branches::reference;
 use super::command::{Git, error_message};
 use super::{Repository, lfs};
+use crate::domain::Oid;
 use crate::error::UserError;
-use crate::model::Oid;
 
 const TOKEN_VARIABLE: &str = "RALPHBOX_GIT_TOKEN";
 const TOKEN_USER: &str = "x-access-token";

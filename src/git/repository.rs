@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 use super::command::{Git, error_message};
 use super::quoting::fields;
+use crate::domain::{Author, Oid, RunConfig};
 use crate::error::UserError;
-use crate::model::{Author, Oid, RunConfig};
 
 /// The user's checkout, or a plain folder that is read as one.
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::command::Git;
 use super::quoting::{fields, join_fields, quote};
 use super::{Change, Repository, Store};
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// A git that reads the objects of the repository and of the store, and writes to neither.
 pub struct Scratch {

@@ -8,18 +8,18 @@ use anyhow::{Result, bail};
 use bstr::{BString, ByteSlice};
 
 use super::command::Git;
-use super::leaks::{LeakingCommit, newest_with_key, tags_hold_key};
 use super::quoting::quote;
 use super::recent_history::{HISTORY_DEPTH, copy_history};
 use super::scratch::Scratch;
+use super::secret_scan::{LeakingCommit, newest_with_key, tags_hold_key};
 use super::{
     Change, Includes, NewSecrets, Repository, Store, WorktreeForm, filters, lfs, protected_aliases,
 };
 use crate::config::Policy;
 use crate::config::paths::PathSet;
+use crate::domain::{Author, LeftOut, Oid, Origin, RunId};
 use crate::error::UserError;
 use crate::guest::archive::{Mode, as_path};
-use crate::model::{Author, LeftOut, Oid, Origin, RunId};
 use crate::text::{self, secrets};
 
 /// What to copy into a new run store, and what to keep out of it.

@@ -12,9 +12,9 @@ use super::command::{Git, first_line};
 use super::edits::Edits;
 use super::quoting::{fields, quote};
 use super::{Change, FileStat, NewSecrets, PatchLine, Repository, cache};
+use crate::domain::{Author, Oid};
 use crate::guest::archive::Mode;
 use crate::journal::RunFolder;
-use crate::model::{Author, Oid};
 use crate::text::secrets::Finding;
 
 /// A handle on a run store. It ignores the user's git settings, so no filter, driver or hook of

@@ -59,7 +59,8 @@ impl FileVersion {
     }
 }
 
-/// Removes its stages when it is dropped, unless they hold the only copy of a file.
+/// One all-or-nothing change of the checkout. It removes its stages when it is dropped, unless they
+/// hold the only copy of a file.
 pub struct Swap {
     top: PathBuf,
     stages: BTreeSet<PathBuf>,
@@ -74,7 +75,8 @@ pub struct Swap {
 }
 
 impl Swap {
-    /// Also tidies up after a process that was killed halfway, at the top and above these files.
+    /// Locks the checkout, and undoes the work of a process that was killed halfway. It looks for that
+    /// one's stages at the top and above these files.
     pub fn begin<'a>(top: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let lock = std::fs::File::open(top)?;
         // Some network file systems cannot lock a folder.

@@ -7,10 +7,10 @@ use bstr::ByteSlice;
 
 use super::recent_history::{HISTORY_DEPTH, copy_history};
 use super::{Blob, Repository, Store, lfs, path};
+use crate::domain::Oid;
 use crate::error::UserError;
 use crate::guest::archive::Mode;
 use crate::journal::RunFolder;
-use crate::model::Oid;
 
 /// Limits a listing, which could otherwise be the whole history. A result has one commit for each
 /// iteration.

@@ -14,8 +14,8 @@ use super::change::{RegularFile, TREE_MODE};
 use super::command::Git;
 use super::edits::Edits;
 use super::{Blob, Change, Repository, Store, lfs};
+use crate::domain::{Oid, Origin};
 use crate::guest::archive::{Entry, as_path};
-use crate::model::{Oid, Origin};
 
 /// Git's own test for binary content looks no further.
 const SNIFFED_BYTES: usize = 8000;

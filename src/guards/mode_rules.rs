@@ -4,9 +4,9 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use crate::config::until::REQUIREMENTS_FILE;
+use crate::domain::RunConfig;
+use crate::domain::step::RunKind;
 use crate::git::{Change, Store};
-use crate::model::RunConfig;
-use crate::model::step::RunKind;
 
 /// The files that have a rule in this run. Each path is from the repository's top.
 pub struct ModeRules {

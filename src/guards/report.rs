@@ -1,7 +1,7 @@
 //! What the guards found in one candidate.
 
+use crate::domain::{Guard, GuardRefusal, GuardWarning};
 use crate::git::{Change, FileStat};
-use crate::model::{Guard, GuardRefusal, GuardWarning};
 
 /// The most refusals, and the most warnings, from each guard. Changes to protected paths are all
 /// undone, however many are listed.

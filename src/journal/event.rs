@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::{Access, Phase};
 use crate::config::{Policy, Settings};
-use crate::model::{
+use crate::domain::{
     AgentEnd, Charge, CheckRun, ChecklistProgress, Collection, Oid, ReviewDecision, RunEnding,
     RunHeader, Verdict,
 };

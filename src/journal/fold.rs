@@ -8,7 +8,7 @@ use super::{Event, Iteration, IterationSummary, Record, RunState, Unconfirmed};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
 use crate::config::{Policy, Settings};
-use crate::model::{
+use crate::domain::{
     Check, CheckRun, Claim, CommandEnd, Guard, Oid, Outcome, ReviewDecision, Verdict, all_passed,
 };
 

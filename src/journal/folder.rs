@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use crate::config::dirs;
+use crate::domain::RunId;
 use crate::error::UserError;
-use crate::model::RunId;
 use crate::text;
 
 /// A run's folder, and the paths of the files in it.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use super::event::NetworkRefusal;
 use crate::config::hosts::Endpoint;
-use crate::model::{AgentEnd, Collection, Oid, ReviewDecision, Verdict};
+use crate::domain::{AgentEnd, Collection, Oid, ReviewDecision, Verdict};
 
 /// Everything about the current or the last iteration. The fields fill in as it goes on.
 #[derive(Clone, Debug, Default)]

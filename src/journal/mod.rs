@@ -1,6 +1,6 @@
 //! A run's append-only record of typed events, and the state that they add up to.
 
-mod checked;
+mod checked_commit;
 mod clock;
 pub mod event;
 mod fold;
@@ -17,7 +17,7 @@ mod tests;
 mod tip;
 mod writer;
 
-pub use checked::{CheckedCommit, CheckedFiles};
+pub use checked_commit::{CheckedCommit, CheckedFiles};
 pub use clock::Clock;
 pub use event::{Event, Record};
 pub use folder::{RunFolder, RunLock};

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::event::FORMAT_VERSION;
 use super::{Event, LineReader, Record, RunFolder, RunState};
+use crate::domain::{CheckoutId, FolderIdentity, RunEnding, RunSummary, Stop, Task};
 use crate::error::UserError;
-use crate::model::{CheckoutId, FolderIdentity, RunEnding, RunSummary, Stop, Task};
 
 /// How much of a journal's end is searched for an ending. Enough for the last line of a finished
 /// run.

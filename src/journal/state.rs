@@ -11,8 +11,8 @@ use super::tip::Undo;
 use super::{Event, Iteration, IterationSummary, Record, Unconfirmed};
 use crate::config::hosts::Endpoint;
 use crate::config::units::HumanDuration;
-use crate::model::step::WorkflowStep;
-use crate::model::{
+use crate::domain::step::WorkflowStep;
+use crate::domain::{
     Charge, Check, CheckRun, ChecklistProgress, Collection, Criteria, GuardWarning, Oid, Outcome,
     RunHeader, RunSummary, SideWork, Stop, StopCause, Verdict,
 };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Event, Record, RunState};
 use crate::config::{Policy, Settings};
-use crate::model::{
+use crate::domain::{
     AgentEnd, CheckRun, Claim, Collection, CommandEnd, DiffStat, Guard, GuardRefusal, Oid,
     RunEnding, SideItem, SideKind, SideWork, Stop, Verdict,
 };

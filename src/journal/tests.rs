@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Event;
 use super::event::Landing;
 use super::testing::{CHECK, TestRun, Turn, check, id};
-use crate::model::{
+use crate::domain::{
     Charge, CheckRun, Collection, CommandEnd, Limit, Obstacle, ReviewDecision, Stop, StopCause,
     Tokens,
 };

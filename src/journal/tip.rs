@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Check, CheckRun, GuardWarning, Oid, SideWork};
+use crate::domain::{Check, CheckRun, GuardWarning, Oid, SideWork};
 
 /// A copy of the fields of a run's state that describe its last passing commit.
 #[derive(Clone, Debug)]

@@ -9,8 +9,8 @@ use super::clock::Pause;
 use super::lines::to_line;
 use super::sync::Syncer;
 use super::{Clock, Event, JournalReader, LineWriter, Record, RunFolder, RunState};
+use crate::domain::RunHeader;
 use crate::error::UserError;
-use crate::model::RunHeader;
 
 const MAX_WARNINGS: usize = 20;
 

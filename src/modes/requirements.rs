@@ -6,8 +6,8 @@
 use anyhow::Result;
 
 use crate::config::until::REQUIREMENTS_FILE;
+use crate::domain::{Oid, RunConfig};
 use crate::git::Store;
-use crate::model::{Oid, RunConfig};
 use crate::text::secrets::digest;
 
 /// Whether the requirements in `commit` have changed since its features were written. False without

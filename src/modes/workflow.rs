@@ -8,11 +8,11 @@ use anyhow::Result;
 use globset::GlobBuilder;
 use regex::Regex;
 
+use crate::domain::step::{Conversation, RunKind, WorkflowStep};
+use crate::domain::{Claim, Oid, RunConfig, Stop, StopCause};
 use crate::git::Store;
 use crate::guest::archive::as_path;
 use crate::journal::RunState;
-use crate::model::step::{Conversation, RunKind, WorkflowStep};
-use crate::model::{Claim, Oid, RunConfig, Stop, StopCause};
 use crate::text::{self, template};
 
 /// The index of the step to begin now: the first, or the one after a step that is done. It may be
@@ -180,7 +180,7 @@ fn declares(message: &str, status: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::step::LoopUntil;
+    use crate::domain::step::LoopUntil;
 
     fn claim_for(status: Option<&str>, message: &str) -> Claim {
         let step = WorkflowStep {

@@ -5,10 +5,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Launcher;
 use super::host::{ProvisionerOptions, RunHost};
 use crate::checks::{CacheMode, CheckRunner};
+use crate::domain::{Oid, Outcome, Stop};
 use crate::error::UserError;
 use crate::git::{self, FileStat, Repository, Store};
 use crate::journal::{Event, Journal, RunFolder, RunState};
-use crate::model::{Oid, Outcome, Stop};
 
 /// What applying a run's result takes.
 pub enum Applicability {

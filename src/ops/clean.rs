@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::gc::collect_garbage;
+use crate::domain::{FolderIdentity, Outcome, RunId};
 use crate::journal::{JournalReader, RunFolder};
-use crate::model::{FolderIdentity, Outcome, RunId};
 use crate::sandbox::engine::{Engine, EngineObject};
 use crate::setup::{CachedSetup, PruneScope};
 

@@ -10,10 +10,10 @@ use crate::agent::Agent;
 use crate::config::layers::Layer;
 use crate::config::units::Size;
 use crate::config::{Policy, Settings, dirs};
+use crate::domain::{AgentImage, RunConfig, RunId, Task};
 use crate::error::UserError;
 use crate::git;
 use crate::image::Image;
-use crate::model::{AgentImage, RunConfig, RunId, Task};
 use crate::spec::{RunBuilder, SettingsFiles, agents, images};
 
 const COMFORTABLE_BYTES: u64 = 5 << 30;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::backlog::Backlog;
 use crate::config::Settings;
+use crate::domain::RunId;
 use crate::error::UserError;
 use crate::journal::{Observer, Record};
-use crate::model::RunId;
+use crate::nonblocking_writer::Backlog;
 use crate::text::sanitize_json;
 
 /// Wraps an observer so that each record also goes to the `--events` file, if there is one. Several

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 
+use crate::domain::{Outcome, RunId};
 use crate::journal::{JournalReader, RunFolder};
-use crate::model::{Outcome, RunId};
 use crate::sandbox::Volumes;
 use crate::sandbox::engine::{Engine, EngineObject};
 

@@ -9,13 +9,13 @@ use tokio_util::task::TaskTracker;
 use super::gc::collect_garbage;
 use crate::config::Settings;
 use crate::config::hosts::HostPattern;
+use crate::domain::{RunConfig, RunId, ServiceImage};
 use crate::exec::Executor;
 use crate::gateway::model_proxy::Provider;
 use crate::gateway::{CertificateAuthority, HttpProxy, Roots, Upstream};
 use crate::git::{Includes, Repository, Store};
 use crate::image::Images;
 use crate::journal::{Journal, RunFolder};
-use crate::model::{RunConfig, RunId, ServiceImage};
 use crate::run::Cancel;
 use crate::sandbox::engine::{Engine, Resources};
 use crate::sandbox::{self, ImageProgress, SandboxConfig, SandboxFactory, Volumes};
@@ -199,7 +199,7 @@ impl RunHost {
             authority: self.authority.clone(),
             upstream: self.upstream.clone(),
         };
-        let supervisor = Executor {
+        let executor = Executor {
             journal: journal.clone(),
             http_proxy: Arc::new(http_proxy),
             env: [HttpProxy::environment(), self.credentials.env.clone()].concat(),
@@ -209,7 +209,7 @@ impl RunHost {
         };
         let source = WorkspaceSource::new(store, &header, includes);
         let services = Services { images: kinds, journal: journal.clone() };
-        Ok(Arc::new(Provisioner::new(factory, supervisor, source, services, reuse)?))
+        Ok(Arc::new(Provisioner::new(factory, executor, source, services, reuse)?))
     }
 
     /// A factory for a service's containers. Server images start as root and then become a user

@@ -5,9 +5,9 @@ use futures::future::try_join_all;
 
 use crate::agent::Agent;
 use crate::config::Settings;
+use crate::domain::{AgentImage, ServiceImage};
 use crate::error::UserError;
 use crate::image::{AGENT_LABEL, Image, ImageSource, Images};
-use crate::model::{AgentImage, ServiceImage};
 use crate::spec::images::{require_pinned, source};
 use crate::spec::{RunSpec, agents};
 use crate::text::shell_quote;

@@ -3,10 +3,10 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::agent::Agent;
+use crate::domain::Stop;
+use crate::domain::step::RunKind;
 use crate::error::UserError;
 use crate::journal::{Journal, RunFolder, RunLock};
-use crate::model::Stop;
-use crate::model::step::RunKind;
 use crate::run::{Cancel, InteractionMode};
 use crate::sandbox::ImageProgress;
 use crate::text::secrets::Redactor;

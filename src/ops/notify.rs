@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
-use crate::model::RunSummary;
+use crate::domain::RunSummary;
 use crate::text::sanitize_json;
 
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(60);

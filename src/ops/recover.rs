@@ -4,10 +4,10 @@
 use anyhow::{Result, ensure};
 
 use crate::atomic_file;
+use crate::domain::{Oid, Outcome, RunHeader};
 use crate::error::UserError;
 use crate::git::{Repository, Store};
 use crate::journal::{Event, Journal, JournalReader, LineReader, Record, RunFolder};
-use crate::model::{Oid, Outcome, RunHeader};
 
 /// Repairs a run after a power cut, and records a move of its repository. Does nothing to a run
 /// that another process has locked, or to one that needs nothing.

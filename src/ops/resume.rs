@@ -10,11 +10,11 @@ use super::run_session::SessionInput;
 use super::{Finished, Launcher, recover};
 use crate::config::Settings;
 use crate::config::layers::{Layer, SettingsStack};
+use crate::domain::Outcome;
 use crate::error::UserError;
 use crate::gateway::model_proxy::Prices;
 use crate::git::Repository;
 use crate::journal::{Event, Journal, JournalReader, Observer, RunFolder};
-use crate::model::Outcome;
 use crate::spec::{agents, validate};
 
 impl Launcher {

@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::Launcher;
 use super::host::{ProvisionerOptions, RunHost};
 use crate::config::policy::Phase;
+use crate::domain::RunId;
 use crate::exec::Job;
 use crate::git::Store;
 use crate::journal::{Journal, JournalReader, Observer, RunFolder};
-use crate::model::RunId;
 use crate::run::UserTerminal;
 use crate::sandbox::{SandboxPool, Volumes};
 

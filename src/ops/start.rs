@@ -9,10 +9,10 @@ use super::replay::Import;
 use super::run_session::SessionInput;
 use super::{Finished, Launcher, NewRun, images, start_snapshot};
 use crate::agent::Agent;
+use crate::domain::{CheckoutId, RunConfig, RunHeader, RunId};
 use crate::gateway::model_proxy::Prices;
 use crate::journal::event::FORMAT_VERSION;
 use crate::journal::{Journal, Observer, RunFolder};
-use crate::model::{CheckoutId, RunConfig, RunHeader, RunId};
 use crate::spec::credentials::direct_variable;
 use crate::spec::{RunSpec, agents, task};
 

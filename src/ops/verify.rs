@@ -13,15 +13,15 @@ use super::{Launcher, start_snapshot};
 use crate::checks::{CacheMode, CheckRound, CheckRunner};
 use crate::config::Settings;
 use crate::config::layers::Layer;
+use crate::domain::step::RunKind;
+use crate::domain::{
+    AgentImage, Check, CheckRun, GuardRefusal, GuardWarning, Oid, RunHeader, all_passed,
+};
 use crate::error::UserError;
 use crate::git::{Commit, Repository, Store};
 use crate::guards::Guards;
 use crate::journal::event::FORMAT_VERSION;
 use crate::journal::{Journal, Observer, RunFolder};
-use crate::model::step::RunKind;
-use crate::model::{
-    AgentImage, Check, CheckRun, GuardRefusal, GuardWarning, Oid, RunHeader, all_passed,
-};
 use crate::run::{HIDDEN_FILES, trailer};
 use crate::setup::SetupReuse;
 use crate::spec::{RunBuilder, RunSpec, TaskText, images};

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::assess::Assessment;
 use super::decide::{Action, BranchState, Facts};
+use super::gather_facts::Assessment;
 use super::http::{ApiRejection, exactly_once, with_retries};
 use super::marker::Marker;
 use super::task::Task;

@@ -10,7 +10,7 @@ use super::marker::Marker;
 use super::round::{Interruption, Round, RoundResult};
 use super::task::{Proposal, Task};
 use super::{Queue, Status, TaskEvent, TaskHistory, templates};
-use crate::model::{Oid, Stop, StopCause};
+use crate::domain::{Oid, Stop, StopCause};
 
 impl Round<'_> {
     /// Pushes `commit` and puts the task in review, or asks for input if it changes nothing.

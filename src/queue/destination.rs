@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::forge::{Forge, PUBLIC_API, git_server};
 use super::http::{Outage, Transport};
 use super::settings::{Variables, repository_name};
+use crate::domain::Oid;
 use crate::error::UserError;
 use crate::git::{Remote, Repository};
-use crate::model::Oid;
 
 /// The base branch and the tasks' branches.
 pub struct Destination {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::Status;
 use super::task::Comment;
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// A task's state as of one comment. It is a stored format: add keys, and never change the meaning
 /// of one.

@@ -7,7 +7,6 @@
 //! checked commit, starting runs with `run_task`, and `deliver` pushes it.
 
 mod actions;
-mod assess;
 mod audit;
 mod context;
 mod decide;
@@ -15,14 +14,15 @@ mod deliver;
 mod destination;
 mod event;
 mod forge;
+mod gather_facts;
 mod http;
 mod marker;
 mod open;
 mod options;
-mod plan;
 mod poll;
 mod preview;
 mod round;
+mod run_spec;
 mod run_task;
 mod scheduler;
 mod settings;

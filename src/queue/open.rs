@@ -16,10 +16,10 @@ use super::{
     AuditEntry, AuditLog, MergeMethod, Queue, QueueEvent, QueueListener, QueueOptions, SourceName,
 };
 use crate::config::units::Size;
+use crate::domain::Oid;
 use crate::error::UserError;
 use crate::gateway::{Roots, Upstream};
 use crate::git::Repository;
-use crate::model::Oid;
 use crate::ops::Launcher;
 use crate::run::Cancel;
 use crate::sandbox::ImageProgress;
@@ -87,7 +87,7 @@ impl Queue {
     /// nothing, and reads the checkout.
     pub fn sample_plan(&self) -> Result<RunSpec> {
         let from = if self.options.dry_run { None } else { Some(self.destination.base_tip()?) };
-        let plan = self.options.plan(json!({"prompt": "A task.", "from": from}))?;
+        let plan = self.options.run_spec(json!({"prompt": "A task.", "from": from}))?;
         ensure!(
             self.options.auto_merge != Some(MergeMethod::Rebase) || !self.skips_ci(&plan),
             UserError::input(

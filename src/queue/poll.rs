@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::forge::PullRequest;
 use super::task::Task;
 use super::{Queue, Status, TaskHistory};
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// The statuses that a poll lists.
 pub const WATCHED: [Status; 6] = [

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::assess::Assessment;
 use super::decide::Action;
+use super::gather_facts::Assessment;
 use super::poll::{PolledTask, WATCHED};
 use super::task::Task;
 use super::{Queue, Status};

@@ -11,7 +11,7 @@ use super::task::{Comment, Task};
 use super::trailers::TaskTrailers;
 use super::{Queue, Status, TaskEvent, TaskHistory};
 use crate::config::{Policy, Settings};
-use crate::model::{Oid, Stop};
+use crate::domain::{Oid, Stop};
 
 /// An open round on one task.
 pub struct Round<'a> {
@@ -73,7 +73,7 @@ impl Queue {
     ) -> Result<Round<'_>> {
         let task = &facts.task;
         let history = self.audit.history(&task.id);
-        let plan = self.options.plan(json!({"prompt": "A task.", "from": base}))?;
+        let plan = self.options.run_spec(json!({"prompt": "A task.", "from": base}))?;
         let review = match &facts.branch_state {
             BranchState::Open { review, .. } => review.clone(),
             _ => Vec::new(),

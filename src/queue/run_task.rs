@@ -6,18 +6,18 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::audit::{RunHistory, RunPurpose, RunReport};
-use super::plan::layer;
 use super::round::{Interruption, Round, RoundError, RoundResult};
+use super::run_spec::layer;
 use super::task::Task;
 use super::{QueueEvent, TaskEvent, templates};
 use crate::atomic_file;
 use crate::config::KeySet;
 use crate::config::layers::as_map;
 use crate::config::units::HumanDuration;
+use crate::domain::{Limit, Oid, Outcome, RunId, Stop, StopCause};
 use crate::git::Store;
 use crate::journal::event::Landing;
 use crate::journal::{Event, Observer, RunFolder, RunState};
-use crate::model::{Limit, Oid, Outcome, RunId, Stop, StopCause};
 use crate::ops::{Finished, Launcher};
 use crate::run::Cancel;
 use crate::spec::{self, RunSpec};
@@ -57,21 +57,21 @@ impl Round<'_> {
         let task = self.current_task().await?;
         self.accept_edits(&task).await?;
         let file = self.write_prompt(&request.note).await?;
-        let plan_from = |from: &Oid| {
+        let spec_from = |from: &Oid| {
             let mut settings = request.settings.clone();
             settings["prompt-file"] = json!(file);
             settings["from"] = json!(from);
             let trusted = queue.destination.merge_base(from, request.base)?;
-            let mut plan = queue
+            let mut spec = queue
                 .options
-                .plan_above(Some(trusted).filter(|trusted| trusted != from), settings)?;
-            plan.queue_task = Some(self.task.id.clone());
-            anyhow::Ok(plan)
+                .run_spec_above(Some(trusted).filter(|trusted| trusted != from), settings)?;
+            spec.queue_task = Some(self.task.id.clone());
+            anyhow::Ok(spec)
         };
-        let earlier = self.resumable(&request, plan_from)?;
+        let earlier = self.resumable(&request, spec_from)?;
         let from = earlier.as_ref().map_or(&request.from, |earlier| &earlier.run.from).clone();
-        let mut plan = plan_from(&from)?;
-        let limits = self.limits(&plan, request.purpose, earlier.as_ref())?;
+        let mut spec = spec_from(&from)?;
+        let limits = self.limits(&spec, request.purpose, earlier.as_ref())?;
 
         let cancel = Cancel::default();
         let launcher = Launcher::with_cancel(cancel.clone(), |_| (), queue.secrets.clone());
@@ -81,8 +81,8 @@ impl Round<'_> {
                 let folder = RunFolder::of(run.run)?;
                 return launcher.resume(folder, &layer(limits), observer).await.map(Some);
             }
-            plan.stack.push(&layer(limits))?;
-            launcher.start(plan, observer).await
+            spec.stack.push(&layer(limits))?;
+            launcher.start(spec, observer).await
         });
         let mut interruption = None;
         let watch = async {
@@ -131,7 +131,7 @@ impl Round<'_> {
     fn resumable(
         &self,
         request: &RunRequest,
-        plan_from: impl Fn(&Oid) -> Result<RunSpec>,
+        spec_from: impl Fn(&Oid) -> Result<RunSpec>,
     ) -> Result<Option<ResumableRun>> {
         let Some(run) = self.history().runs.pop() else { return Ok(None) };
         let Ok((state, stop)) = RunState::read(&RunFolder::of(run.run.clone())?) else {
@@ -148,12 +148,12 @@ impl Round<'_> {
         if !fits || !is_here || run.purpose != request.purpose || run.commit.is_some() {
             return Ok(None);
         }
-        let plan = plan_from(&run.from)?;
+        let spec = spec_from(&run.from)?;
         let then = as_map(&state.header.settings)?;
-        let now = as_map(plan.settings())?;
+        let now = as_map(spec.settings())?;
         let is_alike =
             now.iter().all(|(key, value)| KeySet::QueueResume.has(key) || then[key] == *value)
-                && json!(state.header.policy) == json!(plan.policy);
+                && json!(state.header.policy) == json!(spec.policy);
         Ok(is_alike.then_some(ResumableRun { run, state }))
     }
 
@@ -161,11 +161,11 @@ impl Round<'_> {
     /// time begin anew with each run, and when a later round resumes one.
     fn limits(
         &self,
-        plan: &RunSpec,
+        spec: &RunSpec,
         purpose: RunPurpose,
         earlier: Option<&ResumableRun>,
     ) -> RoundResult<Value> {
-        let settings = plan.settings();
+        let settings = spec.settings();
         let of_task = self.history().spent;
         let of_run = earlier.map(|earlier| earlier.state.spent()).unwrap_or_default();
         if earlier.is_none()

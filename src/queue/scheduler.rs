@@ -11,15 +11,14 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::assess::Assessment;
+use super::gather_facts::Assessment;
 use super::http::{ApiRejection, Outage};
 use super::marker::Marker;
 use super::poll::PolledTask;
 use super::run_task::MIN_USD;
 use super::{Queue, Status, templates};
 use crate::error::UserError;
-use crate::sandbox;
-use crate::text;
+use crate::{sandbox, text};
 
 /// Even a task that shows no change is assessed again after this long.
 const REASSESS_AFTER: Duration = Duration::from_secs(30 * 60);

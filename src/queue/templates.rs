@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::task::{Comment, Task};
 use super::{Status, TaskHistory};
-use crate::model::{Charge, Oid};
+use crate::domain::{Charge, Oid};
 use crate::text::{self, sanitize_for_forge, secrets};
 
 /// The file in which the agent proposes follow-up tasks. The name is clawdup's.

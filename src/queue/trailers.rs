@@ -2,7 +2,7 @@
 //! what has been done.
 
 use super::task::Task;
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// What the queue adds to the message of each commit of a round.
 pub struct TaskTrailers {

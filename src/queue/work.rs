@@ -13,8 +13,8 @@ use super::task::Proposal;
 use super::templates::{self, PROPOSALS_FILE};
 use super::{Queue, Status, TaskEvent};
 use crate::config::until::Until;
+use crate::domain::{Check, Oid, Outcome, Stop};
 use crate::journal::{RunFolder, RunState};
-use crate::model::{Check, Oid, Outcome, Stop};
 use crate::text;
 
 /// The most merges before delivery. A base that moves faster than the checks run must not hold the

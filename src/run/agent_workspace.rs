@@ -1,4 +1,4 @@
-//! The agent's volumes, and the containers that take turns on them.
+//! The agent's volumes, and the containers that run on them one after another.
 
 use std::sync::Arc;
 
@@ -6,18 +6,20 @@ use anyhow::Result;
 use bstr::BString;
 
 use crate::config::policy::GuardRules;
+use crate::domain::{Collection, Oid};
 use crate::guest::protocol::Root;
 use crate::journal::{Event, RunFolder, RunState};
-use crate::model::{Collection, Oid};
 use crate::sandbox::{Sandbox, SandboxPool};
 use crate::setup::Provisioner;
 use crate::text;
 use crate::workspace::VolumeSync;
 
+/// Where the agent works. It lasts for the whole run.
 pub struct AgentWorkspace {
     pub pool: SandboxPool,
     pub sync: VolumeSync,
-    /// The container in which the agent last ran, if it still answers. It knows what to compare with.
+    /// The container in which the agent last ran, if it still answers. It has the file list that a
+    /// collection compares with.
     pub last_sandbox: Option<Sandbox>,
     prefetched_head: Option<Oid>,
     provisioner: Arc<Provisioner>,
@@ -40,68 +42,57 @@ enum Container {
 }
 
 impl AgentWorkspace {
+    /// Fills empty volumes from the run store, or takes over those of an earlier process.
     pub async fn open(
         volumes: AgentVolumes,
-        workshop: Arc<Provisioner>,
+        provisioner: Arc<Provisioner>,
         folder: RunFolder,
     ) -> Result<Self> {
-        let mut warm = match volumes {
-            AgentVolumes::Empty(warm) => return Self::fill(warm, workshop, folder).await,
-            AgentVolumes::Surviving(warm) => warm,
+        let mut pool = match volumes {
+            AgentVolumes::Empty(pool) => return Self::fill(pool, provisioner, folder).await,
+            AgentVolumes::Surviving(pool) => pool,
         };
-        let work = workshop.executor.journal.read(|state| state.work.clone());
-        let mirror = VolumeSync::track_existing(&workshop.source, &work)?;
-        let sandbox = warm.take().await?;
+        let work = provisioner.executor.journal.read(|state| state.work.clone());
+        let sync = VolumeSync::track_existing(&provisioner.source, &work)?;
+        let sandbox = pool.take().await?;
         let is_empty = sandbox.has_empty_workspace().await?;
-        warm.put_back(sandbox);
-        let mut desk = Self {
-            pool: warm,
-            sync: mirror,
-            last_sandbox: None,
-            prefetched_head: None,
-            provisioner: workshop,
-            folder,
-        };
+        pool.put_back(sandbox);
+        let mut workspace =
+            Self { pool, sync, last_sandbox: None, prefetched_head: None, provisioner, folder };
         if is_empty {
-            desk.replace_empty_volumes().await?;
+            workspace.replace_empty_volumes().await?;
         } else {
-            desk.recall_installed().await?;
-            desk.restore_lost_files().await?;
+            workspace.load_installed_files().await?;
+            workspace.restore_lost_files().await?;
         }
-        Ok(desk)
+        Ok(workspace)
     }
 
+    /// Puts the latest work, its dependencies and a repository into empty volumes.
     async fn fill(
-        mut warm: SandboxPool,
-        workshop: Arc<Provisioner>,
+        mut pool: SandboxPool,
+        provisioner: Arc<Provisioner>,
         folder: RunFolder,
     ) -> Result<Self> {
-        let journal = workshop.executor.journal.clone();
+        let journal = provisioner.executor.journal.clone();
         let (work, tip) = journal.read(|state| (state.work.clone(), state.tip.clone()));
-        let (mirror, sandbox) = workshop.populate(&mut warm, &work).await?;
-        fs_err::write(
-            folder.setup_manifest(&warm.volumes.name),
-            postcard::to_stdvec(mirror.installed())?,
-        )?;
-        let site = warm.volumes.name.clone();
-        let mut desk = Self {
-            pool: warm,
-            sync: mirror,
-            last_sandbox: None,
-            prefetched_head: None,
-            provisioner: workshop,
-            folder,
-        };
+        let (sync, sandbox) = provisioner.populate(&mut pool, &work).await?;
+        let name = pool.volumes.name.clone();
+        fs_err::write(folder.setup_manifest(&name), postcard::to_stdvec(sync.installed())?)?;
+        let mut workspace =
+            Self { pool, sync, last_sandbox: None, prefetched_head: None, provisioner, folder };
         // With a repository in it, even a project with no files is told from a lost volume.
-        desk.set_head(&sandbox, &tip).await?;
-        desk.prefetched_head = Some(tip);
-        desk.pool.put_back(sandbox);
-        journal.record(Event::WorkspaceFilled { site })?;
-        Ok(desk)
+        workspace.set_head(&sandbox, &tip).await?;
+        workspace.prefetched_head = Some(tip);
+        workspace.pool.put_back(sandbox);
+        journal.record(Event::WorkspaceFilled { site: name })?;
+        Ok(workspace)
     }
 
+    /// Moves the agent's repository to `head`, and restores its side work.
     async fn set_head(&mut self, sandbox: &Sandbox, head: &Oid) -> Result<()> {
-        let (journal, store) = (&self.provisioner.executor.journal, &self.provisioner.source.store);
+        let journal = &self.provisioner.executor.journal;
+        let store = &self.provisioner.source.store;
         let side = journal.read(|state| state.side_work.clone());
         if self.sync.set_agents_head(sandbox, head, &side).await? {
             return Ok(());
@@ -116,16 +107,16 @@ impl AgentWorkspace {
     }
 
     /// Learns which files of surviving volumes are setup's, and not the agent's.
-    async fn recall_installed(&mut self) -> Result<()> {
-        let noted =
+    async fn load_installed_files(&mut self) -> Result<()> {
+        let manifest =
             std::fs::read(self.folder.setup_manifest(&self.pool.volumes.name)).unwrap_or_default();
-        if let Ok(installed) = postcard::from_bytes(&noted) {
+        if let Ok(installed) = postcard::from_bytes(&manifest) {
             self.sync.adopt_installed(installed);
             return Ok(());
         }
-        // A run of journal format 1 has no such note, so its setup has to show what it makes.
-        let site = self.provisioner.factory.temporary_volumes("setup").await?;
-        let mut other = SandboxPool::new(self.provisioner.factory.clone(), site.clone());
+        // A run of journal format 1 has no manifest, so its setup has to show what it makes.
+        let volumes = self.provisioner.factory.temporary_volumes("setup").await?;
+        let mut other = SandboxPool::new(self.provisioner.factory.clone(), volumes.clone());
         let start = self.provisioner.source.origin.setup_commit();
         let (example, _) = self.provisioner.populate(&mut other, start).await?;
         self.sync.adopt_installed(example.installed().clone());
@@ -135,9 +126,11 @@ impl AgentWorkspace {
         Ok(())
     }
 
-    /// The run store is synced to the disk, and the volumes are not.
+    /// Restores files that a power cut has emptied. The run store is synced to the disk, and the
+    /// volumes are not.
     async fn restore_lost_files(&mut self) -> Result<()> {
-        let (journal, sandbox) = (&self.provisioner.executor.journal, self.pool.take().await?);
+        let journal = &self.provisioner.executor.journal;
+        let sandbox = self.pool.take().await?;
         let (are_all_stored, started) = journal.read(|state| {
             (!state.has_uncollected_work(), state.current.as_ref().and_then(|it| it.started))
         });
@@ -169,10 +162,12 @@ impl AgentWorkspace {
             let collection = self.collect(&state.tip, &state.header.policy.guards).await?;
             journal.record(Event::Collected(collection))?;
         }
-        self.replace_volumes().await.map(|()| self)
+        self.replace_volumes().await?;
+        Ok(self)
     }
 
-    /// An engine puts an empty volume in the place of one that was removed. That is no agent's work.
+    /// Rebuilds volumes that were removed. The engine puts empty ones in their place, which must not
+    /// be taken for the agent's work.
     async fn replace_empty_volumes(&mut self) -> Result<()> {
         let warning = "the agent's workspace was found empty, and was rebuilt from the run store";
         self.provisioner.executor.journal.warn(warning.into())?;
@@ -180,14 +175,15 @@ impl AgentWorkspace {
     }
 
     async fn replace_volumes(&mut self) -> Result<()> {
-        let (fleet, old) = (self.pool.factory.clone(), self.pool.volumes.clone());
-        let warm = SandboxPool::new(fleet.clone(), fleet.new_volumes("agent").await?);
-        *self = Self::fill(warm, self.provisioner.clone(), self.folder.clone()).await?;
-        fleet.discard_volumes(&old);
+        let factory = self.pool.factory.clone();
+        let old = self.pool.volumes.clone();
+        let pool = SandboxPool::new(factory.clone(), factory.new_volumes("agent").await?);
+        *self = Self::fill(pool, self.provisioner.clone(), self.folder.clone()).await?;
+        factory.discard_volumes(&old);
         Ok(())
     }
 
-    /// Readies the next container for `head`, in the hope that it passes.
+    /// Sets the repository to `head` while its checks still run, which saves time if they pass.
     pub async fn prefetch_head(&mut self, head: &Oid) -> Result<()> {
         let sandbox = self.pool.take().await?;
         self.set_head(&sandbox, head).await?;
@@ -196,13 +192,17 @@ impl AgentWorkspace {
         Ok(())
     }
 
-    /// A new container, with the repository at `head` and these paths gone from the home folder.
-    pub async fn fresh_sandbox(&mut self, head: &Oid, forget: &[String]) -> Result<Sandbox> {
+    /// Gets a new container, with the repository at `head` and these paths gone from the home folder.
+    pub async fn fresh_sandbox(
+        &mut self,
+        head: &Oid,
+        paths_to_remove: &[String],
+    ) -> Result<Sandbox> {
         self.last_sandbox = None;
         let sandbox = self.pool.take().await?;
         self.sync.hide_notebook(&sandbox).await?;
-        if !forget.is_empty() {
-            let paths = forget.iter().map(|path| BString::from(&**path)).collect();
+        if !paths_to_remove.is_empty() {
+            let paths = paths_to_remove.iter().map(|path| BString::from(&**path)).collect();
             sandbox.write((Root::Home, paths), 0, |_| Ok(())).await?;
         }
         if self.prefetched_head.take().as_ref() != Some(head) {
@@ -211,7 +211,8 @@ impl AgentWorkspace {
         Ok(sandbox)
     }
 
-    /// If the agent's own container cannot do it, the next one does.
+    /// Copies the agent's changes and side work into the run store. If the agent's own container
+    /// cannot do it, a new one does.
     pub async fn collect(&mut self, head: &Oid, limits: &GuardRules) -> Result<Collection> {
         if let Some(sandbox) = self.last_sandbox.take()
             && !sandbox.has_empty_workspace().await.is_ok_and(|is_empty| is_empty)

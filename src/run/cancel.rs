@@ -7,9 +7,9 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::stop;
+use super::stop_rules;
+use crate::domain::{Stop, StopCause};
 use crate::journal::{Event, Journal, RunFolder};
-use crate::model::{Stop, StopCause};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const POLLS_PER_TICK: u64 = 300;
@@ -39,7 +39,7 @@ impl Cancel {
                     ));
                 }
                 if journal.clock.now() >= settings.max_runtime.0 {
-                    cancel.trigger(stop::out_of_time(&settings));
+                    cancel.trigger(stop_rules::out_of_time(&settings));
                 }
                 if poll % POLLS_PER_TICK == 0 {
                     // The loop's own next record reports a full disk.

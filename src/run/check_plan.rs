@@ -1,9 +1,9 @@
 //! Decides how an iteration's work is checked. Pure functions of the run's state.
 
-use super::stop;
+use super::stop_rules;
+use crate::domain::step::RunKind;
+use crate::domain::{Claim, Oid, Verdict};
 use crate::journal::RunState;
-use crate::model::step::RunKind;
-use crate::model::{Claim, Oid, Verdict};
 
 /// Where the checks run first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,9 +59,9 @@ fn clean_reason(state: &RunState, verdict: &Verdict) -> Option<CleanReason> {
         Some(CleanReason::Checkpoint)
     } else if verdict.claim == Claim::Done && (has_passed || !settings.checks_suffice()) {
         Some(CleanReason::Done)
-    } else if stop::has_stalled(&after) {
+    } else if stop_rules::has_stalled(&after) {
         Some(CleanReason::Stalled)
-    } else if stop::stop(&after).is_some() {
+    } else if stop_rules::stop(&after).is_some() {
         Some(CleanReason::Stops)
     } else {
         None
@@ -73,9 +73,9 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::domain::{Guard, Lineage};
     use crate::journal::Event;
     use crate::journal::testing::{TestRun, Turn, id};
-    use crate::model::{Guard, Lineage};
 
     /// The state in which the turn's work is collected and has no verdict yet.
     fn collected(settings: Value, turn: &Turn) -> RunState {

@@ -1,7 +1,7 @@
 //! The commit message of a passing iteration.
 
+use crate::domain::{Check, RunHeader};
 use crate::git::FileStat;
-use crate::model::{Check, RunHeader};
 use crate::modes::checklist::Item;
 use crate::text::{self, sanitize_for_forge, sanitize_line, secrets};
 

@@ -2,7 +2,7 @@
 
 use crate::config::Settings;
 use crate::config::until::Until;
-use crate::model::Claim;
+use crate::domain::Claim;
 use crate::text::{self, prose_lines};
 
 const DEFAULT_PROMISE: &str = "COMPLETE";

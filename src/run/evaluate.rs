@@ -6,16 +6,16 @@ use super::check_plan::{CheckPlan, check_plan, needs_clean_check, should_check};
 use super::commit_message::CommitMessage;
 use super::completion::{self, FileSignals};
 use super::session::MarkerCache;
-use super::{Session, stop};
+use super::{Session, stop_rules};
 use crate::checks::{CacheMode, CheckRound};
 use crate::config::paths::PathSet;
 use crate::config::toolchain::dependency_patterns;
+use crate::domain::step::RunKind;
+use crate::domain::{Claim, Collection, Guard, GuardWarning, Oid, Verdict, all_passed};
 use crate::git::{CleanedCommit, FileStat};
 use crate::guards::GuardReport;
 use crate::journal::event::NetworkRefusal;
 use crate::journal::{Event, Iteration, RunState};
-use crate::model::step::RunKind;
-use crate::model::{Claim, Collection, Guard, GuardWarning, Oid, Verdict, all_passed};
 use crate::modes::checklist::ChecklistStatus;
 use crate::modes::workflow;
 use crate::spec::task::marker_file;
@@ -216,7 +216,7 @@ impl Session {
         if all_passed(&round.runs) {
             verdict.passed = Some(commit.clone());
         } else if let Some(dependency) = self.unobtainable_dependency(&work.snapshot)? {
-            verdict.claim = Claim::Blocked(stop::needs_dependency(&dependency));
+            verdict.claim = Claim::Blocked(stop_rules::needs_dependency(&dependency));
         }
         Ok(Verdict { checks: round.runs, clean: round.is_clean, ..verdict })
     }

@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
-use super::{Session, stop};
+use super::{Session, stop_rules};
 use crate::config::units::HumanDuration;
-use crate::model::Stop;
+use crate::domain::Stop;
 use crate::sandbox::SandboxPool;
 
 pub(super) enum Fallback {
@@ -31,7 +31,8 @@ impl Session {
             .unwrap_or(0);
         if let Ok(wait) = self.agents[next].available_at.duration_since(now) {
             if !self.journal.may_wait(wait) {
-                let stop = stop::wait_too_long(&reason, HumanDuration(wait), &self.header.settings);
+                let stop =
+                    stop_rules::wait_too_long(&reason, HumanDuration(wait), &self.header.settings);
                 return Ok(Fallback::WaitTooLong(stop));
             }
             self.cancel.run_until_cancelled(self.journal.wait(reason.clone(), wait)).await?;

@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::run_agent::wait_for_provider_error;
 use super::turn::{StartedTurn, TurnEnd};
 use super::{Session, UserTerminal};
+use crate::domain::{AgentEnd, CommandEnd};
 use crate::guest::archive::Mode;
 use crate::guest::protocol::{HOME, Root};
 use crate::journal::Event;
-use crate::model::{AgentEnd, CommandEnd};
 use crate::workspace::VolumeUsage;
 
 const TASK_FILE: &str = "ralphbox-task.md";
@@ -43,9 +43,9 @@ impl Session {
         job.env.push(("RALPHBOX_PROMPT_FILE".into(), file));
 
         let began = self.journal.clock.now();
-        let supervisor = &self.provisioner.executor;
+        let executor = &self.provisioner.executor;
         let (command, proxy_session) =
-            supervisor.prepare_command(&sandbox, self.workspace.sync.usage, &job).await?;
+            executor.prepare_command(&sandbox, self.workspace.sync.usage, &job).await?;
         let must_stop = async {
             tokio::select! {
                 () = self.cancel.token.cancelled() => {}

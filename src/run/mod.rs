@@ -2,9 +2,9 @@
 
 mod activity;
 pub mod agent_workspace;
-mod agents;
 mod cancel;
 mod check_plan;
+mod checklist;
 mod commit_message;
 mod completion;
 mod evaluate;
@@ -13,30 +13,30 @@ mod interactive;
 mod land;
 mod mode;
 mod next_prompt;
-mod progress;
 mod prompt;
+mod ready_agent;
 mod review;
 mod run_agent;
 mod session;
-mod stop;
+mod stop_rules;
 #[cfg(test)]
 mod tests;
 mod turn;
 
-pub use agents::ReadyAgent;
 pub use cancel::Cancel;
 pub use commit_message::{HIDDEN_FILES, trailer};
 pub use mode::{InteractionMode, UserTerminal};
 pub use prompt::first_prompt;
+pub use ready_agent::ReadyAgent;
 pub use session::Session;
-pub use stop::complete;
+pub use stop_rules::complete;
 
 use anyhow::Result;
 
+use crate::domain::step::RunKind;
+use crate::domain::{Stop, StopCause};
 use crate::gateway::model_proxy::ProviderError;
 use crate::journal::{Event, RunState};
-use crate::model::step::RunKind;
-use crate::model::{Stop, StopCause};
 use crate::modes::workflow;
 use crate::text::shell_quote;
 use fallback::Fallback;
@@ -66,7 +66,7 @@ impl Session {
             // No run ends on a cached check. If the clean one withdraws a commit, decide again.
             let is_ending_unconfirmed = self
                 .journal
-                .read(|state| !state.unconfirmed.is_empty() && stop::stop(state).is_some());
+                .read(|state| !state.unconfirmed.is_empty() && stop_rules::stop(state).is_some());
             if is_ending_unconfirmed && self.checks.confirm().await? {
                 self.record_progress()?;
                 continue;
@@ -125,7 +125,7 @@ impl Session {
     fn land_and_decide(&mut self) -> Result<Flow> {
         let complete = self.journal.read(|state| match state.current {
             Some(_) => None,
-            None => stop::complete(state),
+            None => stop_rules::complete(state),
         });
         self.land(complete.is_some())?;
         if let Some(stop) = complete.or(self.cancel.reason()) {
@@ -134,7 +134,7 @@ impl Session {
         if let Flow::Stop(stop) = self.advance_workflow()? {
             return Ok(Flow::Stop(stop));
         }
-        Ok(match self.journal.read(stop::stop) {
+        Ok(match self.journal.read(stop_rules::stop) {
             Some(stop) => Flow::Stop(stop),
             None => Flow::Continue,
         })

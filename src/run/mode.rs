@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
+use crate::domain::ReviewDecision;
 use crate::git::Store;
 use crate::guest::protocol::{Command, Exit};
 use crate::journal::RunState;
-use crate::model::ReviewDecision;
 use crate::sandbox::Sandbox;
 
 /// How the user takes part. It is not recorded: each `run` or `resume` chooses it anew.

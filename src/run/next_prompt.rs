@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::Session;
 use super::prompt::feedback::feedback;
 use super::prompt::{Prompt, untrusted};
+use crate::domain::Oid;
 use crate::git::Filters;
 use crate::journal::RunState;
-use crate::model::Oid;
 use crate::modes::workflow;
 use crate::spec::task::{self, marker_file};
 

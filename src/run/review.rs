@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::{InteractionMode, Session};
+use crate::domain::ReviewDecision;
 use crate::journal::{Event, RunState};
-use crate::model::ReviewDecision;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReviewEnd {

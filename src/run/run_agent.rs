@@ -7,10 +7,10 @@ use tokio::sync::Notify;
 
 use super::activity::ActivityLog;
 use crate::agent::{AgentReport, EventFormat, OutputParser};
+use crate::domain::{AgentEnd, CommandEnd};
 use crate::exec::{Executor, Job, Pipe};
 use crate::gateway::model_proxy::{ModelProxy, ProviderError};
 use crate::journal::event::ActivityKind;
-use crate::model::{AgentEnd, CommandEnd};
 use crate::sandbox::Sandbox;
 use crate::text::{self, Tail};
 use crate::workspace::VolumeUsage;

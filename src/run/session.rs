@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::agent_workspace::AgentWorkspace;
 use super::{Cancel, InteractionMode, ReadyAgent};
 use crate::checks::CheckRunner;
+use crate::domain::{Oid, RunHeader};
 use crate::gateway::model_proxy::Player;
 use crate::git::{Filters, Repository, Store};
 use crate::guards::Guards;
 use crate::journal::{Event, Journal, RunFolder};
-use crate::model::{Oid, RunHeader};
 use crate::setup::{Provisioner, RunningServices};
 use crate::text::secrets::Redactor;
 

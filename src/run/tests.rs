@@ -5,19 +5,19 @@ use serde_json::{Value, json};
 
 use super::prompt::Prompt;
 use super::prompt::feedback::feedback;
-use super::stop;
-use crate::journal::Event;
-use crate::journal::testing::{CHECK, TestRun, Turn, check, id};
-use crate::model::{
+use super::stop_rules;
+use crate::domain::{
     Charge, CheckRun, Claim, CommandEnd, Guard, Obstacle, Outcome, ReviewDecision, Tokens,
 };
+use crate::journal::Event;
+use crate::journal::testing::{CHECK, TestRun, Turn, check, id};
 
 fn outcome(run: &TestRun) -> Option<Outcome> {
-    stop::stop(&run.state).map(|stop| stop.outcome)
+    stop_rules::stop(&run.state).map(|stop| stop.outcome)
 }
 
 fn resume_flags(run: &TestRun) -> String {
-    stop::stop(&run.state).and_then(|stop| stop.resume_flags).expect("flags")
+    stop_rules::stop(&run.state).and_then(|stop| stop.resume_flags).expect("flags")
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn only_crashes_in_a_row_end_a_run_and_a_resume_starts_the_count_again() {
     let mut run = TestRun::with(json!({"max-failures": 2}));
     run.play(Turn::failing(id('1')).crashed()).play(Turn::failing(id('2')));
     assert_eq!(outcome(run.play(Turn::failing(id('3')).crashed())), None);
-    let stop = stop::stop(&run.play(Turn::failing(id('4')).crashed()).state).unwrap();
+    let stop = stop_rules::stop(&run.play(Turn::failing(id('4')).crashed()).state).unwrap();
     assert_eq!(stop.outcome, Outcome::Stuck);
     assert!(stop.reason.ends_with("out of luck"), "{}", stop.reason);
     assert_eq!(outcome(run.end(stop).resume(json!({}))), None);
@@ -69,7 +69,7 @@ fn only_crashes_in_a_row_end_a_run_and_a_resume_starts_the_count_again() {
 fn a_blocked_agent_ends_the_run_once() {
     let mut run = TestRun::new();
     run.play(Turn::passing(id('1')).claiming(Claim::Blocked("which database?".into())));
-    let stop = stop::stop(&run.state).unwrap();
+    let stop = stop_rules::stop(&run.state).unwrap();
     assert_eq!((stop.outcome, &*stop.reason), (Outcome::Blocked, "which database?"));
     assert_eq!(outcome(run.end(stop).resume(json!({}))), None);
 }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::image_store::ImageStore;
-use crate::model::RunId;
+use super::ImageStore;
+use crate::domain::RunId;
 
 /// The host name of every container.
 pub const HOSTNAME: &str = "sandbox";

@@ -7,10 +7,10 @@ use futures::future::try_join_all;
 use tokio_util::task::TaskTracker;
 
 use super::engine::{ContainerSpec, Engine, ImageContents, Mount, Resources};
-use super::system::{self, SandboxUser, VolumeArchive};
+use super::etc_files::{self, SandboxUser, VolumeArchive};
 use super::{Sandbox, Volumes};
+use crate::domain::RunId;
 use crate::guest::protocol::{HOME, SNAPSHOT, StatDigest, WORKSPACE};
-use crate::model::RunId;
 
 /// Volumes that are removed when this is dropped.
 pub struct TemporaryVolumes {
@@ -66,7 +66,7 @@ impl SandboxFactory {
     ) -> Result<Self> {
         let SandboxConfig { run, image, users, resources, runtime, guest, ca_bundle } = config;
         let ImageContents { user: image_user, files } =
-            engine.examine(run, image, &[system::PASSWD, system::GROUP]).await?;
+            engine.examine(run, image, &[etc_files::PASSWD, etc_files::GROUP]).await?;
         let [passwd, group] = [0, 1].map(|index| String::from_utf8_lossy(&files[index]));
         let exists = |user: &&str| {
             user.parse::<u32>().is_ok()
@@ -79,7 +79,7 @@ impl SandboxFactory {
         let volume = Volumes::new(run, "system").name;
         let system = Mount {
             volume,
-            target: system::FOLDER.into(),
+            target: etc_files::FOLDER.into(),
             read_only: false,
             from_image: true,
             outlives_run: false,
@@ -88,7 +88,7 @@ impl SandboxFactory {
             run: run.clone(),
             role: "",
             image: image.to_owned(),
-            program: system::GUEST,
+            program: etc_files::GUEST,
             user: user.ids(),
             env: user.environment(),
             mounts: vec![Mount { read_only: true, from_image: false, ..system.clone() }],

@@ -1,8 +1,8 @@
 //! Names the pair of volumes that holds a workspace, and says how they are mounted.
 
 use super::engine::{EngineObject, Mount};
+use crate::domain::RunId;
 use crate::guest::protocol::{HOME, WORKSPACE};
-use crate::model::RunId;
 
 /// A workspace volume and a home volume that belong together.
 #[derive(Clone, Debug, PartialEq, Eq)]

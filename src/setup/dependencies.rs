@@ -10,10 +10,10 @@ use super::inputs::Inputs;
 use super::steps::SetupSteps;
 use super::{CachedSetup, InputTree};
 use crate::config::policy::Phase;
+use crate::domain::{CheckRun, CommandEnd, Oid, RunConfig};
 use crate::exec::{Executor, Job};
 use crate::gateway::DownloadCache;
 use crate::guest::protocol::{HOME, WORKSPACE};
-use crate::model::{CheckRun, CommandEnd, Oid, RunConfig};
 use crate::sandbox::{SandboxFactory, TemporaryVolumes, Volumes};
 use crate::workspace::{VolumeSync, WorkspaceSource};
 

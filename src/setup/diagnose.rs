@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::model::CheckRun;
+use crate::domain::CheckRun;
 use crate::text;
 
 /// How installers say that no change to the sources could make the project install.

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::manifests::{Manifests, Reduced};
 use crate::config::paths::{PathSet, resolve};
+use crate::domain::Oid;
 use crate::git::{Change, Store};
 use crate::guest::archive::{Mode, as_path};
-use crate::model::Oid;
 use crate::text;
 
 /// A larger manifest is not reduced.

@@ -9,12 +9,12 @@ use futures::future::try_join_all;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::Settings;
+use crate::domain::ServiceImage;
 use crate::error::UserError;
 use crate::gateway::Forwards;
 use crate::guest::protocol::{Command, DiskQuota, Output};
 use crate::journal::event::ActivityKind;
 use crate::journal::{Event, Journal};
-use crate::model::ServiceImage;
 use crate::sandbox::{Process, Sandbox, SandboxFactory};
 use crate::text::Tail;
 

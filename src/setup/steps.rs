@@ -6,7 +6,7 @@ use super::InputTree;
 use super::inputs::Inputs;
 use crate::config::paths::PathSet;
 use crate::config::toolchain::Toolchain;
-use crate::model::RunConfig;
+use crate::domain::RunConfig;
 use crate::text::secrets::digest;
 use crate::workspace::WorkspaceSource;
 

@@ -6,9 +6,9 @@ use super::credentials::{account_for, direct_variable, host_variable};
 use crate::agent::{self, Agent};
 use crate::config::hosts::{Endpoint, HostPattern};
 use crate::config::{Policy, Settings};
+use crate::domain::RunConfig;
 use crate::error::UserError;
 use crate::gateway::model_proxy::Provider;
-use crate::model::RunConfig;
 
 /// Without a choice, the first of these whose key is set does the work.
 const PREFERRED: [&str; 3] = ["claude", "codex", "gemini"];

@@ -13,10 +13,10 @@ use crate::config::Policy;
 use crate::config::layers::{Layer, SettingsStack};
 use crate::config::paths::resolve;
 use crate::config::until::{PLAN_FILE, REQUIREMENTS_FILE, Until};
+use crate::domain::Oid;
+use crate::domain::step::RunKind;
 use crate::error::UserError;
 use crate::git::Repository;
-use crate::model::Oid;
-use crate::model::step::RunKind;
 use crate::modes::built_in_prompts::{WORK_ON_PLAN, WORK_ON_STORIES, WRITE_PLAN, with_path};
 
 pub const PLANNING_FILE: &str = "PROMPT_plan.md";

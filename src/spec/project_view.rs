@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::domain::Oid;
 use crate::git::Repository;
-use crate::model::Oid;
 use crate::text;
 
 /// Reads the project's files from a commit, or from the checkout.

@@ -7,9 +7,9 @@ use super::TaskText;
 use super::detect::DetectedToolchain;
 use crate::config::layers::SettingsStack;
 use crate::config::{Policy, Settings};
+use crate::domain::step::RunKind;
+use crate::domain::{AgentImage, Oid};
 use crate::git::Repository;
-use crate::model::step::RunKind;
-use crate::model::{AgentImage, Oid};
 
 /// A run that can start: its project, its task, and its validated settings.
 pub struct RunSpec {

@@ -7,9 +7,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::credentials::Credentials;
 use crate::config::{Settings, trust};
+use crate::domain::Task;
 use crate::error::UserError;
 use crate::journal::RunFolder;
-use crate::model::Task;
 use crate::text::secrets::{Redactor, digest};
 use crate::{atomic_file, text};
 

@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use crate::config::Settings;
 use crate::config::until::Until;
+use crate::domain::Check;
+use crate::domain::step::RunKind;
 use crate::error::UserError;
 use crate::guest::protocol::ProxyKind;
-use crate::model::Check;
-use crate::model::step::RunKind;
 
 /// The guest and a shell need this much to start.
 const MIN_MEMORY: u64 = 16 << 20;

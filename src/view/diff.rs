@@ -5,8 +5,8 @@ use std::io::{BufRead, Read};
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::domain::{DiffStat, Oid};
 use crate::git::{FileStat, Store};
-use crate::model::{DiffStat, Oid};
 
 const MAX_LINE_BYTES: u64 = 2000;
 /// What a line and a file cost to show, besides their text.

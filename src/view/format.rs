@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Tone;
 use crate::config::units::HumanDuration;
-use crate::model::{DiffStat, Outcome};
+use crate::domain::{DiffStat, Outcome};
 use crate::text;
 
 /// US dollars, with four decimals for less than ten cents.

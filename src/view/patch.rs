@@ -8,8 +8,8 @@ use bstr::io::BufReadExt;
 
 use super::stdout::map_broken_pipe;
 use super::{Line, Tone, print};
+use crate::domain::Oid;
 use crate::git::Store;
-use crate::model::Oid;
 
 pub fn print_patch(store: &Store, from: &Oid, to: &Oid) -> Result<()> {
     if !io::stdout().is_terminal() {

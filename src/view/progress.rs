@@ -6,12 +6,12 @@ use super::{Line, diff_stat};
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::until::Until;
-use crate::journal::event::ActivityKind;
-use crate::journal::{Event, Record, RunState};
-use crate::model::{
+use crate::domain::{
     CheckRun, ChecklistProgress, Claim, GuardRefusal, GuardWarning, Lineage, ReviewDecision,
     RunHeader, all_passed,
 };
+use crate::journal::event::ActivityKind;
+use crate::journal::{Event, Record, RunState};
 use crate::{agent, text};
 
 /// How many lines of a failed check's output are shown. The agent gets more, and the log file has

@@ -8,10 +8,10 @@ use super::format::{time, tone_of};
 use super::{Line, Tone, diff_stat, money};
 use crate::config::hosts::Endpoint;
 use crate::config::policy::Phase;
+use crate::domain::{CheckRun, Guard, GuardRefusal, Outcome, Stop};
 use crate::git::{FileStat, Store};
 use crate::journal::RunState;
 use crate::journal::event::NetworkRefusal;
-use crate::model::{CheckRun, Guard, GuardRefusal, Outcome, Stop};
 use crate::text::{self, shell_quote};
 
 /// The most items that a section shows.

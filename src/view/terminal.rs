@@ -9,10 +9,10 @@ use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::github::{self, Groups};
 use super::{Line, Tone, describe, money};
-use crate::backlog::Backlog;
 use crate::config::units::HumanDuration;
 use crate::error::UserError;
 use crate::journal::{Event, Observer, Record, RunState};
+use crate::nonblocking_writer::Backlog;
 use crate::sandbox::ImageProgress;
 use crate::text::sanitize_line;
 

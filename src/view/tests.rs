@@ -4,11 +4,11 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::domain::{Guard, GuardWarning, Limit, Oid, Outcome, RunId, Stop, StopCause};
 use crate::git::Store;
 use crate::journal::event::Landing;
 use crate::journal::testing::{TestRun, Turn};
 use crate::journal::{Event, RunFolder};
-use crate::model::{Guard, GuardWarning, Limit, Oid, Outcome, RunId, Stop, StopCause};
 
 /// Makes a run store in this folder, and returns its three commits. Each adds a file to the last.
 fn three_commits(folder: &RunFolder) -> [Oid; 3] {

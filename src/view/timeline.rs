@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::Tone;
+use crate::domain::{AgentEnd, Oid, Verdict, all_passed};
 use crate::journal::{Event, JournalReader, Record, RunFolder, RunState};
-use crate::model::{AgentEnd, Oid, Verdict, all_passed};
 use crate::text;
 
 /// How many different refusals of each kind are listed. An agent can be refused without end, and

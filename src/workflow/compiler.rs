@@ -10,9 +10,9 @@ use super::Lifecycle;
 use super::file::{self, Task, Text, problem_at};
 use super::parameters::Parameters;
 use crate::config::{toml_file, trust};
+use crate::domain::step::{Conversation, LoopUntil, Precondition, WorkflowStep};
+use crate::domain::{Check, Criteria};
 use crate::error::UserError;
-use crate::model::step::{Conversation, LoopUntil, Precondition, WorkflowStep};
-use crate::model::{Check, Criteria};
 
 const MAX_SYNCED_BYTES: u64 = 256 << 20;
 

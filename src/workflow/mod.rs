@@ -14,9 +14,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Map;
 
 use crate::config::paths::resolve;
+use crate::domain::step::{RunKind, Workflow};
 use crate::error::{UserError, nearest};
 use crate::guest::protocol::WORKSPACE;
-use crate::model::step::{RunKind, Workflow};
 use crate::spec::{RunBuilder, RunSpec, TaskText};
 use crate::text;
 use compiler::{Compiler, Inherited, TaskStart};
@@ -86,10 +86,10 @@ impl WorkflowRequest<'_> {
 
     /// Compiles the workflow, and makes a run of it. The settings' prompt and stop conditions are
     /// for `run`, and play no part.
-    pub fn plan(&self, mut draft: RunBuilder) -> Result<RunSpec> {
-        let top = draft.repository.top.clone();
-        let folder = draft.repository.folder_of(&draft.here)?;
-        let settings = &mut draft.stack.settings;
+    pub fn run_spec(&self, mut builder: RunBuilder) -> Result<RunSpec> {
+        let top = builder.repository.top.clone();
+        let folder = builder.repository.folder_of(&builder.here)?;
+        let settings = &mut builder.stack.settings;
         let agent =
             settings.agent.first().or(settings.image.as_ref()).map_or("claude", |name| name);
         let CompiledWorkflow { title, workflow, synced } = self.compile(&top, &folder, agent)?;
@@ -97,20 +97,20 @@ impl WorkflowRequest<'_> {
         settings.prompt_file = None;
         settings.commit_every = None;
         settings.no_local_context = false;
-        let mut plan = draft.finish(TaskText::of(title), RunKind::Workflow(workflow))?;
+        let mut spec = builder.finish(TaskText::of(title), RunKind::Workflow(workflow))?;
         for (name, file) in synced {
             let path =
                 resolve(&folder, &name).context("a synced file leaves the working folder")?;
             if top.join(&path).canonicalize().ok() != file.canonicalize().ok() {
-                plan.extra_files.insert(path, file);
+                spec.extra_files.insert(path, file);
             }
         }
         let from_commit = UserError::input(
             "sync_targets adds files to the checkout's, which --from leaves out",
             "drop --from",
         );
-        ensure!(plan.extra_files.is_empty() || plan.from.is_none(), from_commit);
-        Ok(plan)
+        ensure!(spec.extra_files.is_empty() || spec.from.is_none(), from_commit);
+        Ok(spec)
     }
 }
 

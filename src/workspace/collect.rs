@@ -10,10 +10,10 @@ use super::sync::FileRecord;
 use super::{VolumeSync, ignored_sources};
 use crate::config::policy::GuardRules;
 use crate::config::units::Size;
+use crate::domain::{Collection, Guard, GuardRefusal, SideWork};
 use crate::git::path;
 use crate::guest::archive;
 use crate::guest::protocol::{Difference, Found, MAX_NEW_PATHS};
-use crate::model::{Collection, Guard, GuardRefusal, SideWork};
 use crate::sandbox::Sandbox;
 use crate::text;
 

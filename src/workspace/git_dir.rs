@@ -11,11 +11,11 @@ use tempfile::TempDir;
 
 use super::VolumeSync;
 use super::git_dir_state::GitDirState;
+use crate::domain::Oid;
 use crate::git::quoting::fields;
 use crate::git::{Blob, Change, cache};
 use crate::guest::archive::{Entry, Mode};
 use crate::guest::protocol::{INDEX_COPY, IndexEntry, Root};
-use crate::model::Oid;
 use crate::sandbox::{ArchiveWriter, Sandbox};
 
 const INDEX: &str = ".git/index";

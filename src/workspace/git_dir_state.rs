@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use bstr::BString;
 
+use crate::domain::Oid;
 use crate::guest::protocol::StatDigest;
-use crate::model::Oid;
 
 /// The repository in a volume, as the controller last left it.
 #[derive(Clone, Default)]

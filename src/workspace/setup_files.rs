@@ -9,10 +9,10 @@ use bstr::BString;
 
 use super::sync::FileRecord;
 use super::{InstalledFiles, VolumeSync, VolumeUsage, WorkspaceSource};
+use crate::domain::Oid;
 use crate::error::UserError;
 use crate::guest::archive::as_path;
 use crate::guest::protocol::{Found, MAX_NEW_PATHS, StatDigest};
-use crate::model::Oid;
 use crate::sandbox::Sandbox;
 
 impl VolumeSync {

@@ -12,10 +12,10 @@ use bstr::ByteSlice;
 use super::VolumeSync;
 use crate::atomic_file::AtomicFile;
 use crate::config::units::Size;
+use crate::domain::{Oid, SideItem, SideKind, SideWork};
 use crate::git::Store;
 use crate::guest::archive::{self, Entry, Mode};
 use crate::guest::protocol::{Root, StatDigest};
-use crate::model::{Oid, SideItem, SideKind, SideWork};
 use crate::sandbox::Sandbox;
 
 const SCRIPT: &str = include_str!("side_work.sh");
@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_LIST_BYTES: usize = 64 << 10;
 
 impl VolumeSync {
-    /// `set_head` for the agent's volume, which also gets its side work. Returns false if some of
+    /// Moves the agent's repository to `head`, and restores its side work. Returns false if some of
     /// that could not be put back.
     pub async fn set_agents_head(
         &mut self,

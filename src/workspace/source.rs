@@ -6,8 +6,8 @@ use anyhow::Result;
 use bstr::BString;
 
 use crate::config::until::NOTEBOOK_FILE;
+use crate::domain::{Oid, Origin, RunHeader};
 use crate::git::{HiddenNotebook, Includes, Store, WorktreeForm};
-use crate::model::{Oid, Origin, RunHeader};
 
 /// A run's store and included files, and the conversions between its commits and a volume's files.
 pub struct WorkspaceSource {

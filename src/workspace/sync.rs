@@ -9,10 +9,10 @@ use bstr::BString;
 use super::git_dir_state::GitDirState;
 use super::{InstalledFiles, VolumeUsage, WorkspaceSource};
 use crate::config::paths::PathPattern;
+use crate::domain::Oid;
 use crate::git::{Blob, Change, Store};
 use crate::guest::archive::{Entry, Mode, as_path};
 use crate::guest::protocol::{Difference, Found, KnownFile, Root, ScanResult, StatDigest};
-use crate::model::Oid;
 use crate::sandbox::{ArchiveWriter, Sandbox};
 
 /// Removing stray files can reveal more, such as those that a stray `.gitignore` hid.

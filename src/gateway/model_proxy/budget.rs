@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use super::Prices;
 use super::prices::Rates;
 use super::usage::{RequestEstimate, Usage, UsageCounter};
+use crate::domain::Charge;
 use crate::journal::{Event, Journal};
-use crate::model::Charge;
 
 /// Reserves each request's worst-case cost before it is sent, and charges the real cost after.
 pub struct Budget {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::usage::Usage;
 use crate::config::{dirs, toml_file};
+use crate::domain::{Charge, Tokens};
 use crate::error::UserError;
-use crate::model::{Charge, Tokens};
 
 /// The fee for one web search, at the most expensive provider.
 const SEARCH_USD: f64 = 0.025;

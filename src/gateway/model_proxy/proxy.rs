@@ -11,10 +11,10 @@ use url::Url;
 
 use super::health::ProviderHealth;
 use super::{Budget, Player, Provider, Recorder, ToolFilter, api};
+use crate::domain::Stop;
 use crate::gateway::Upstream;
 use crate::gateway::http::{Body, json_response};
 use crate::journal::Journal;
-use crate::model::Stop;
 use crate::text::secrets;
 
 /// Bounds the memory that request bodies take. Further requests wait.

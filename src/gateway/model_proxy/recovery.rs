@@ -7,9 +7,9 @@ use hyper::Response;
 
 use super::failure::Failure;
 use super::{ModelProxy, ProviderAccount, ProviderError};
+use crate::domain::{Stop, StopCause};
 use crate::gateway::http::Body;
 use crate::gateway::upstream::is_untrusted_certificate;
-use crate::model::{Stop, StopCause};
 
 /// How often to try a server that has never answered. It is more likely misnamed than down.
 const MAX_FIRST_ATTEMPTS: u32 = 3;

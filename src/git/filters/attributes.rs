@@ -8,10 +8,10 @@ use bstr::{BStr, BString, ByteSlice};
 use regex::bytes::Regex;
 use tempfile::TempDir;
 
+use crate::domain::Oid;
 use crate::git::attributes::{AttributeFile, without_byte_order_mark};
 use crate::git::command::Git;
 use crate::git::{Change, Repository, Store};
-use crate::model::Oid;
 
 /// Looks up filters by the attribute files of one commit.
 pub struct FilterLookup {

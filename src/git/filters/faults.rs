@@ -7,8 +7,8 @@ use bstr::{BString, ByteSlice};
 
 use super::attributes::filter_rules;
 use super::program::FilterProgram;
+use crate::domain::Oid;
 use crate::git::{Blob, Change, Repository, Store, lfs};
-use crate::model::Oid;
 
 /// Enough of an encrypted file's start to tell that another was made from it.
 const PREFIX_BYTES: usize = 16;

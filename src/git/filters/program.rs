@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
+use crate::domain::Oid;
 use crate::git::command::first_line;
 use crate::git::{Repository, Store};
 use crate::guest::archive::as_path;
-use crate::model::Oid;
 use crate::text;
 
 const TIMEOUT: Duration = Duration::from_secs(60);

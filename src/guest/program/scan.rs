@@ -16,7 +16,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 
 use super::files::unlock_folder;
 use super::ignore_rules::{self, Scope};
-use super::sources;
+use super::ignored_sources;
 use super::stat::{NewestChange, stat_digest};
 use crate::guest::archive::as_path;
 use crate::guest::protocol::{Difference, Found, KnownFile, MAX_NEW_PATHS, StatDigest};
@@ -222,7 +222,7 @@ impl Scan<'_> {
             return self.folder(&scope, known);
         }
         let mut findings = Findings { has_ignored: true, ..Findings::default() };
-        for path in sources::below(self.workspace, &scope.path) {
+        for path in ignored_sources::below(self.workspace, &scope.path) {
             self.report_ignored_source(&mut findings, &path);
         }
         findings
@@ -271,7 +271,7 @@ impl Scan<'_> {
         }
         findings.has_ignored = true;
         if matches!(found, Found::File { .. })
-            && sources::is_caught_by_accident(&path, scope.ignoring_rule(&path, false))
+            && ignored_sources::is_caught_by_accident(&path, scope.ignoring_rule(&path, false))
         {
             self.report_ignored_source(findings, &path);
         }

@@ -8,9 +8,9 @@ use anyhow::{Result, anyhow, bail};
 use super::{Item, markdown, prd};
 use crate::checks::Feature;
 use crate::config::until::Until;
+use crate::domain::{ChecklistProgress, Oid, RunConfig, RunHeader};
 use crate::error::UserError;
 use crate::git::Store;
-use crate::model::{ChecklistProgress, Oid, RunConfig, RunHeader};
 use crate::text;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;

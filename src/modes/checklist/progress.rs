@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::Checklist;
 use super::list::ChecklistDiff;
 use crate::config::until::REQUIREMENTS_FILE;
+use crate::domain::{Guard, GuardWarning, Oid, RunConfig};
 use crate::git::Store;
-use crate::model::{Guard, GuardWarning, Oid, RunConfig};
 use crate::modes::requirements;
 use crate::text;
 

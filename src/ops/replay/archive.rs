@@ -10,10 +10,10 @@ use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use regex::Regex;
 
+use crate::domain::RunId;
 use crate::error::{UserError, UserErrorKind};
 use crate::git::Store;
 use crate::journal::RunFolder;
-use crate::model::RunId;
 use crate::ops::Recording;
 
 const VERSION_ENTRY: &str = "ralphbox-record";

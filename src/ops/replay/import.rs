@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::Lineage;
+use crate::domain::Lineage;
 use crate::ops::Recording;
 use crate::spec::RunSpec;
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
+use crate::domain::{Oid, Outcome, Stop, StopCause};
 use crate::journal::Event;
-use crate::model::{Oid, Outcome, Stop, StopCause};
 use crate::ops::Recording;
 use crate::run::{self, Session};
 use crate::text;

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use tempfile::TempDir;
 
+use crate::domain::{Author, Oid, Origin, all_passed};
 use crate::git::Store;
 use crate::journal::{Event, JournalReader, Record, RunFolder, RunState};
-use crate::model::{Author, Oid, Origin, all_passed};
 
 /// The record of a run, from its folder or from an exported file.
 pub struct Recording {

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 
+use crate::domain::RunHeader;
 use crate::error::UserError;
 use crate::git::Store;
 use crate::journal::{Event, JournalReader, Record, RunFolder};
-use crate::model::RunHeader;
 use crate::ops::Recording;
 
 impl Recording {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::RunReport;
-use crate::model::{Charge, Oid, RunId};
+use crate::domain::{Charge, Oid, RunId};
 use crate::queue::Status;
 use crate::queue::task::Proposal;
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::event::now;
 use super::{RunPurpose, RunReport};
-use crate::model::{Charge, Oid, RunId};
+use crate::domain::{Charge, Oid, RunId};
 use crate::queue::task::Proposal;
 use crate::queue::{AuditEntry, Status, TaskEvent};
 

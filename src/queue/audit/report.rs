@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::{Check, Outcome, Stop};
 use crate::journal::{Event, JournalReader, RunFolder, RunState};
-use crate::model::{Check, Outcome, Stop};
 use crate::text;
 
 const MAX_MESSAGE_CHARS: usize = 3000;

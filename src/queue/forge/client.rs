@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{ApiComment, PullRequest};
+use crate::domain::Oid;
 use crate::error::UserError;
-use crate::model::Oid;
 use crate::queue::MergeMethod;
 use crate::queue::http::{ApiClient, ApiRejection, Service, Transport, header_text, none_if};
 use crate::queue::task::Comment;

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::domain::Oid;
 use crate::git::Repository;
-use crate::model::Oid;
 
 /// Events that check out the pull request by default. They have no secrets if it is from a fork.
 const REVIEW_EVENTS: [&str; 2] = ["pull_request_review", "pull_request_review_comment"];

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use crate::config::policy::Phase;
+use crate::domain::{Check, CheckRun, Claim, Collection, Guard};
 use crate::guest::protocol::WORKSPACE;
 use crate::journal::RunState;
-use crate::model::{Check, CheckRun, Claim, Collection, Guard};
-use crate::run::stop::{StallStatus, stall_status};
+use crate::run::stop_rules::{StallStatus, stall_status};
 use crate::text;
 
 /// What the agent needs to know of the last iteration. Empty if all went well.

@@ -14,7 +14,7 @@ use super::errors::{engine_error, status};
 use super::flavour::Flavour;
 use super::owner::{self, Labels};
 use super::{Docker, podman, spec};
-use crate::model::RunId;
+use crate::domain::RunId;
 use crate::sandbox::ImageStore;
 use crate::sandbox::engine::{
     Container, ContainerSpec, Engine, EngineObject, ImageContents, Mount,

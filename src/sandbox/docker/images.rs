@@ -15,9 +15,8 @@ use futures::TryStreamExt;
 
 use super::Docker;
 use super::errors::{cause, engine_error, status};
-use crate::sandbox::image_store::{
-    BuildLog, ImageBuild, ImageInfo, ImageProgress, ImageStore, ShowProgress,
-};
+use crate::sandbox::image_store::{BuildLog, ShowProgress};
+use crate::sandbox::{ImageBuild, ImageInfo, ImageProgress, ImageStore};
 
 const MAX_BUILT_BYTES: usize = 64 << 20;
 

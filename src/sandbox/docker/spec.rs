@@ -8,7 +8,7 @@ use bollard::models::{
 };
 
 use super::owner::Labels;
-use crate::model::RunId;
+use crate::domain::RunId;
 use crate::sandbox::engine::{ContainerSpec, HOSTNAME, Mount};
 
 pub const RUN_LABEL: &str = "ralphbox.run";

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::timeline::{Mark, Timeline, TimelineEntry};
 use super::{Line, diff_stat, html, summarize};
+use crate::domain::{RunId, RunSummary, Stop};
 use crate::git::Store;
 use crate::journal::{Event, Record, RunFolder, RunState};
-use crate::model::{RunId, RunSummary, Stop};
 use crate::text::{self, sanitize_line};
 
 /// GitHub drops a step's whole summary if it is larger.

@@ -9,7 +9,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::pager::{Move, Pager};
 use super::panels;
 use super::runs::WatchedRun;
-use crate::model::{Oid, RunId};
+use crate::domain::{Oid, RunId};
 use crate::view::{Line, Scope, Tone};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::runs::WatchedRun;
+use crate::domain::{CheckRun, Oid};
 use crate::git::FileStat;
-use crate::model::{CheckRun, Oid};
 use crate::view::Tone::{self, Bad, Good, Plain, Quiet, Strong, Warning};
 use crate::view::diff::{Diff, RowKind};
 use crate::view::format::{time, tone_of};

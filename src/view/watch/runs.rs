@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use super::pager::Pager;
+use crate::domain::{FolderIdentity, Oid, Outcome, Stop, StopCause};
 use crate::git::{FileStat, Store};
 use crate::journal::{Event, JournalReader, Record, RunFolder, RunState};
-use crate::model::{FolderIdentity, Oid, Outcome, Stop, StopCause};
 use crate::view::timeline::Timeline;
 use crate::view::{Line, Tone, describe};
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use secrecy::ExposeSecret;
 
 use crate::agent::{Agent, Toolset};
+use crate::domain::RunConfig;
 use crate::gateway::model_proxy::{ModelProxy, ModelShared, Provider};
-use crate::model::RunConfig;
 use crate::sandbox::SandboxFactory;
 use crate::spec::credentials::{account_for, direct_variable, host_variable};
 

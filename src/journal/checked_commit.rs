@@ -3,7 +3,7 @@
 //! Only the fold of a run's journal can give these, so no other code can land unchecked work.
 
 use super::RunState;
-use crate::model::Oid;
+use crate::domain::Oid;
 
 /// A commit whose files have passed today's checks on a clean copy. They may go to the checkout.
 pub struct CheckedFiles(Oid);

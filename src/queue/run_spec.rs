@@ -7,7 +7,7 @@ use super::QueueOptions;
 use crate::config::Policy;
 use crate::config::layers::{Layer, SettingsStack};
 use crate::config::until::Until;
-use crate::model::Oid;
+use crate::domain::Oid;
 use crate::spec::{RunBuilder, RunSpec};
 
 const POLICY: &str = "untrusted";
@@ -18,33 +18,33 @@ pub fn layer(values: Value) -> Layer {
 }
 
 impl QueueOptions {
-    pub(super) fn plan(&self, task: Value) -> Result<RunSpec> {
-        self.plan_above(None, task)
+    pub(super) fn run_spec(&self, task: Value) -> Result<RunSpec> {
+        self.run_spec_above(None, task)
     }
 
     /// `trusted` is the last commit that has no agent's work, if the run starts from a later one.
     ///
     /// A settings file is written for `run` and its one prompt. So of a policy and of stop
     /// conditions, only what the queue's own command says is taken as it is.
-    pub(super) fn plan_above(&self, trusted: Option<Oid>, task: Value) -> Result<RunSpec> {
+    pub(super) fn run_spec_above(&self, trusted: Option<Oid>, task: Value) -> Result<RunSpec> {
         let is_given = |key| self.arguments.iter().any(|layer| layer.values.contains_key(key));
         let own = json!({
             "branch": null, "apply": false, "commit-every": null, "no-git": false,
             "until": self.until()?,
         });
-        let mut draft = RunBuilder::new(
+        let mut builder = RunBuilder::new(
             &self.here,
             &[&self.arguments[..], &[layer(own), layer(task)]].concat(),
         )?;
-        draft.setup_from = trusted;
-        let mut plan = draft.for_task(false)?;
+        builder.setup_from = trusted;
+        let mut spec = builder.for_task(false)?;
         if !is_given("policy") {
-            tighten(&mut plan.policy, Policy::load(POLICY, &|_| Ok(()))?);
-            if plan.settings().policy == "standard" {
-                plan.stack.settings.policy = POLICY.into();
+            tighten(&mut spec.policy, Policy::load(POLICY, &|_| Ok(()))?);
+            if spec.settings().policy == "standard" {
+                spec.stack.settings.policy = POLICY.into();
             }
         }
-        Ok(plan)
+        Ok(spec)
     }
 
     /// Files that are done already say nothing of a new task, so the agent always has its say.

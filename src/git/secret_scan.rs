@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::PatchLine;
 use super::command::Git;
-use crate::model::Oid;
+use crate::domain::Oid;
 use crate::text::secrets::{self, Finding, Redactor};
 
 /// Collects from a patch the secrets that each file gains.

@@ -16,7 +16,7 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::config::as_text::parse_scalar(from)
+                $crate::config::serde_text::parse_scalar(from)
             }
         }
     )+};

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use crate::config::Settings;
 use crate::config::policy::Phase;
 use crate::config::units::HumanDuration;
+use crate::domain::step::RunKind;
+use crate::domain::{Check, Claim, Guard, Limit, Obstacle, Oid, Stop, StopCause};
 use crate::journal::event::NetworkRefusal;
 use crate::journal::{IterationSummary, RunState};
-use crate::model::step::RunKind;
-use crate::model::{Check, Claim, Guard, Limit, Obstacle, Oid, Stop, StopCause};
 use crate::modes::workflow;
 use crate::text::{self, shell_quote};
 
@@ -323,7 +323,7 @@ mod tests {
     use super::*;
 
     /// Each character is an iteration's tree, from a start of `0`.
-    fn stall(trees: &str, likeness: u8, settings: &Settings) -> StallStatus {
+    fn stall(trees: &str, similarity: u8, settings: &Settings) -> StallStatus {
         let id = |c: char| Oid::try_from(c.to_string().repeat(40)).unwrap();
         let past = |c| IterationSummary {
             before: id('0'),
@@ -331,7 +331,7 @@ mod tests {
             tree: id(c),
             agent_failed: false,
             agent_finished: true,
-            similarity: likeness,
+            similarity,
         };
         stall_in(&trees.chars().map(past).collect::<Vec<_>>(), 0, &id('0'), settings)
     }

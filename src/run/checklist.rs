@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::Session;
 use crate::config::until::REQUIREMENTS_FILE;
+use crate::domain::step::RunKind;
+use crate::domain::{Collection, Oid};
 use crate::journal::Event;
-use crate::model::step::RunKind;
-use crate::model::{Collection, Oid};
 use crate::modes::checklist::{Checklist, ChecklistStatus};
 use crate::modes::requirements::{self, Requirements};
 
