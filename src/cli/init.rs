@@ -153,7 +153,7 @@ fn settings_file(settings: &Settings, toolchain: Option<&str>) -> String {
 # [services.db]
 # image = "postgres:17"
 # ports = [5432]
-# env = {{ POSTGRES_HOST_AUTH_HOW_TO_WORK = "trust" }}
+# env = {{ POSTGRES_HOST_AUTH_METHOD = "trust" }}
 # ready = "pg_isready -h 127.0.0.1"
 "#,
         key("toolchain", toolchain.map(Into::into), r#""rust""#),
