@@ -65,20 +65,33 @@ fn another_state_folder_at_the_same_path_spares_a_live_run_and_can_remove_a_dead
 
 #[test]
 fn a_copy_of_a_state_folder_at_the_same_path_spares_the_originals_live_run() {
-    let project = Project::new();
-    project.agent(DONE, &[]).exits(0);
-    project.sh("cp -a ../.local/state ../copy");
-    let live = project.spawn_agent("echo working; sleep 100", &[]).after("│ working");
-    let run = project.run_id();
-    let volumes = labelled("volume", &run);
-    project.sh("mv ../.local/state ../original; mv ../copy ../.local/state");
+    for is_copied_during_the_run in [false, true] {
+        let project = Project::new();
+        project.agent(DONE, &[]).exits(0);
+        project.sh("cp -a ../.local/state ../copy");
+        let live = project.spawn_agent("echo working; sleep 100", &[]).after("│ working");
+        // It must not notice that its own folder is moved away.
+        let live = live.signal("STOP");
+        let run = project.run_id();
+        if is_copied_during_the_run {
+            project.sh("rm -r ../copy; cp -a ../.local/state ../copy");
+        }
+        let filters = [format!("label=ralphbox.run={run}"), "label=ralphbox.role=agent".into()];
+        let agents = || docker(&["ps", "-q", "--filter", &filters[0], "--filter", &filters[1]]);
+        let before = agents();
+        project.sh("mv ../.local/state ../original; mv ../copy ../.local/state");
 
-    project.agent(DONE, &[]).exits(0);
-    project.ralphbox(&["clean"]).exits(0);
-    assert!(!volumes.is_empty() && !labelled("container", &run).is_empty());
-    assert!(volumes.iter().all(|volume| labelled("volume", &run).contains(volume)));
-    live.signal("KILL").finish();
-    remove_all_of(&run);
+        project.agent(DONE, &[]).exits(0);
+        if is_copied_during_the_run {
+            project.ralphbox(&["resume", &run]).exits(1).says("is live in another copy");
+            project.ralphbox(&["clean", "--force"]).exits(1).says("is live in another copy");
+        }
+        project.ralphbox(&["clean", "--force"]).exits(0);
+        let after = agents();
+        assert!(!before.is_empty() && before.lines().all(|id| after.contains(id)));
+        live.signal("KILL").finish();
+        remove_all_of(&run);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use bollard::container::LogOutput;
 use bollard::query_parameters as query;
@@ -15,6 +15,7 @@ use super::flavour::Flavour;
 use super::owner::{self, Labels};
 use super::{Docker, podman, spec};
 use crate::domain::RunId;
+use crate::error::UserError;
 use crate::sandbox::ImageStore;
 use crate::sandbox::engine::{
     Container, ContainerSpec, Engine, EngineObject, ImageContents, Mount,
@@ -99,7 +100,11 @@ impl Engine for Docker {
     async fn objects(&self, run: Option<&RunId>) -> Result<Vec<(RunId, EngineObject)>> {
         // A run's own objects are found without the owner, which changes with the host's name.
         let objects = match run {
-            Some(run) => self.labelled(format!("{}={run}", spec::RUN_LABEL)).await?,
+            Some(run) => {
+                let objects = self.labelled(format!("{}={run}", spec::RUN_LABEL)).await?;
+                self.ensure_not_live_elsewhere(run, &objects).await?;
+                objects
+            }
             None => {
                 let owner = self.owner().await?;
                 let mut objects = self.labelled(owner.filter()).await?;
@@ -118,9 +123,7 @@ impl Engine for Docker {
         let mut objects = self.labelled(owner.filter()).await?;
         objects.retain(|(labels, _)| !owner.owns(labels));
         // A folder may only seem deleted, if it is in another container with this host's name.
-        let running = self.api.list_containers(None::<query::ListContainersOptions>).await;
-        let running = running.map_err(engine_error("list containers"))?.into_iter();
-        let in_use: Vec<Labels> = running.filter_map(|container| container.labels).collect();
+        let in_use = self.labels_of_running().await?;
         objects.retain(|(labels, _)| {
             !in_use.iter().any(|other| owner::have_same_state_folder(labels, other))
         });
@@ -132,6 +135,36 @@ impl Engine for Docker {
 }
 
 impl Docker {
+    /// The labels of each running container.
+    async fn labels_of_running(&self) -> Result<Vec<Labels>> {
+        let running = self.api.list_containers(None::<query::ListContainersOptions>).await;
+        let running = running.map_err(engine_error("list containers"))?;
+        Ok(running.into_iter().filter_map(|container| container.labels).collect())
+    }
+
+    /// Fails if another state folder is working on the run. A copy of a folder has its runs, but
+    /// not their locks.
+    async fn ensure_not_live_elsewhere(
+        &self,
+        run: &RunId,
+        objects: &[(Labels, EngineObject)],
+    ) -> Result<()> {
+        let owner = self.owner().await?;
+        if objects.iter().all(|(labels, _)| owner.owns(labels)) {
+            return Ok(());
+        }
+        for labels in self.labels_of_running().await? {
+            let is_of_run = labels.get(spec::RUN_LABEL).is_some_and(|id| id == run.as_str());
+            if is_of_run && !owner.owns(&labels) {
+                bail!(UserError::environment(
+                    format!("run {run} is live in another copy of this state folder"),
+                    "stop it there, or wait until it ends"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Lists the containers, and then the volumes, that have this label.
     async fn labelled(&self, label: String) -> Result<Vec<(Labels, EngineObject)>> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![label])]));
