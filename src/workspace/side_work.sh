@@ -137,12 +137,23 @@ is_in_a_volume() {
 
 # Prints a commit of what the repository knows of a worktree whose files are gone: those that it was
 # restored with, or else its index. Takes its folder in .git.
-commit_lost_worktree() (
-  export GIT_DIR="$1"
-  if read -r restored <"$1/restored" && [ "$(git rev-parse "$restored^")" = "$(git rev-parse HEAD)" ]; then
+commit_lost_worktree() {
+  last=$(GIT_DIR=$1 git rev-parse HEAD) || return
+  if read -r restored <"$1/restored" && [ "$(git rev-parse "$restored^")" = "$last" ]; then
     echo "$restored"
   else
-    git commit-tree -p HEAD -m "Index of a lost worktree" "$(git write-tree || echo 'HEAD^{tree}')"
+    git commit-tree -p "$last" -m "Index of a lost worktree" "$(GIT_DIR=$1 git write-tree || echo "$last^{tree}")"
+  fi
+}
+
+# Gives a branch to the uncommitted edits that a worktree was restored with, unless they are its commit.
+# Takes its folder in .git, and that commit.
+keep_restored_edits() (
+  read -r restored <"$1/restored" || return 0
+  [ "$restored" != "$2" ] && ! git diff-tree --quiet "$restored^" "$restored" || return 0
+  branch=worktree-$(git rev-parse --short "$restored")
+  if git update-ref "refs/heads/$branch" "$restored" ''; then
+    print_item branch "$restored" - "$branch" is_merged "$restored"
   fi
 )
 
@@ -161,6 +172,7 @@ list_worktrees() {
     elif $is_new_container; then
       printf 'lost %s\n' "$folder"
       id=$(commit_lost_worktree "$admin") || continue
+      keep_restored_edits "$admin" "$id"
     else
       # It could not be restored in this container, or the agent has removed it.
       id=$(cat "$admin/restored") || continue

@@ -1,5 +1,6 @@
 //! P7 for work that is not among the files that land: on a branch, in a stash or a worktree, or ignored.
 
+use std::process::Command;
 use std::time::Duration;
 
 use crate::support::engine::{docker, remove_all_of};
@@ -155,18 +156,24 @@ fn edits_in_a_worktree_below_tmp_outlast_a_kill() {
 }
 
 #[test]
-fn a_worktree_that_ends_with_its_container_keeps_its_commits_and_both_are_told() {
+fn a_worktree_that_ends_with_its_container_keeps_its_commits_and_earlier_edits_and_both_are_told() {
     let project = Project::new();
-    let agent =
-        steps(&[&format!("{WORK_IN_TMP}; echo waiting; sleep 100"), "cp /tmp/w/committed .; DONE"]);
+    let agent = steps(&[
+        WORK_IN_TMP,
+        "(cd /tmp/w; touch later; git add later; git commit -qm later); echo waiting; sleep 100",
+        "cp /tmp/w/committed /tmp/w/later .; git show $(git branch --list 'worktree-*'):edited >edited; DONE",
+    ]);
     let running = project.spawn_agent(&agent, &[]).after("│ waiting").signal("STOP");
-    for id in docker(&["ps", "-q", "--filter", &label_of(&project)]).lines() {
-        docker(&["kill", id]);
-    }
+    let containers = docker(&["ps", "-q", "--filter", &label_of(&project)]);
+    // It fails for one that has ended meanwhile, and still kills the others.
+    Command::new("docker").arg("kill").args(containers.lines()).output().unwrap();
     running.signal("KILL").finish();
     project.ralphbox(&["resume"]).exits(0).says("uncommitted edits of that iteration in /tmp/w");
-    assert_has(&project.log("2-prompt.md"), "not committed are gone from /tmp/w");
-    assert_eq!(project.landed("committed"), "one");
+    assert_has(&project.log("3-prompt.md"), "not committed are gone from /tmp/w");
+    assert_eq!(
+        ["committed", "later", "edited"].map(|file| project.landed(file)),
+        ["one", "", "two"]
+    );
 }
 
 #[test]
