@@ -100,7 +100,7 @@ impl CheckContext<'_> {
         let script = format!("cat {REPORT}");
         let report = self
             .sandbox
-            .output_up_to(features::MAX_REPORT_BYTES, (&script, Vec::new()), OWN_COMMAND_TIMEOUT)
+            .output_up_to(features::MAX_REPORT_BYTES, &script, Vec::new(), OWN_COMMAND_TIMEOUT)
             .await?;
         let path_of = |file: &str| self.provisioner.config.path_of(file);
         Ok(features::violations(done, &report.unwrap_or_default(), path_of))

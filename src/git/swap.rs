@@ -198,7 +198,8 @@ impl Swap {
     }
 
     fn set_aside(&mut self, path: &Path, kind: &str) -> io::Result<()> {
-        let (from, to) = (self.top.join(path), self.stage_of(path).join(kind).join(path));
+        let from = self.top.join(path);
+        let to = self.stage_of(path).join(kind).join(path);
         if from.symlink_metadata().is_err() {
             return Ok(());
         }

@@ -102,8 +102,8 @@ async fn probe(sandbox: &Sandbox, image: &str, agent: &Agent, config: &RunConfig
     }
     for check in config.purpose.steps().iter().flat_map(|step| &step.checks) {
         let Check::Criteria(criteria) = check else { continue };
-        let code = (COMPILE_CRITERIA, criteria.code.clone().into_bytes());
-        let output = sandbox.output_up_to(4 << 10, code, PROBE_TIMEOUT).await?;
+        let code = criteria.code.clone().into_bytes();
+        let output = sandbox.output_up_to(4 << 10, COMPILE_CRITERIA, code, PROBE_TIMEOUT).await?;
         let output = output.with_context(|| lacks("`python3`, which success criteria need"))?;
         let error = String::from_utf8_lossy(&output);
         let invalid = format!(

@@ -60,7 +60,8 @@ fn tighten(policy: &mut Policy, floor: Policy) {
     policy.require_limits |= floor.require_limits;
     policy.untrusted_task |= floor.untrusted_task;
     policy.description = floor.description;
-    let (network, guards) = (&mut policy.network, &mut policy.guards);
+    let network = &mut policy.network;
+    let guards = &mut policy.guards;
     network.setup = network.setup.min(floor.network.setup);
     network.agent = network.agent.min(floor.network.agent);
     network.checks = network.checks.min(floor.network.checks);

@@ -203,7 +203,7 @@ impl AgentWorkspace {
         self.sync.hide_notebook(&sandbox).await?;
         if !paths_to_remove.is_empty() {
             let paths = paths_to_remove.iter().map(|path| BString::from(&**path)).collect();
-            sandbox.write((Root::Home, paths), 0, |_| Ok(())).await?;
+            sandbox.write(Root::Home, paths, 0, |_| Ok(())).await?;
         }
         if self.prefetched_head.take().as_ref() != Some(head) {
             self.set_head(&sandbox, head).await?;

@@ -39,7 +39,7 @@ impl Session {
         let write = move |archive: &mut crate::sandbox::ArchiveWriter| {
             Ok(archive.add_bytes(TASK_FILE.as_bytes(), Mode::File, prompt.as_bytes())?)
         };
-        sandbox.write((Root::Home, Vec::new()), 0, write).await?;
+        sandbox.write(Root::Home, Vec::new(), 0, write).await?;
         job.env.push(("RALPHBOX_PROMPT_FILE".into(), file));
 
         let began = self.journal.clock.now();

@@ -109,14 +109,15 @@ impl Sandbox {
 
     /// Runs a short command of ralphbox's own. Returns the start of its output if it succeeds.
     pub async fn output(&self, script: &str, timeout: Duration) -> Result<Option<Vec<u8>>> {
-        self.output_up_to(MAX_OUTPUT_BYTES, (script, Vec::new()), timeout).await
+        self.output_up_to(MAX_OUTPUT_BYTES, script, Vec::new(), timeout).await
     }
 
     /// Like [`Self::output`], with standard input, and keeping about `max_bytes` of the output.
     pub async fn output_up_to(
         &self,
         max_bytes: usize,
-        (script, input): (&str, Vec<u8>),
+        script: &str,
+        input: Vec<u8>,
         timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
         // Whatever an earlier command has written to the home folder, git must work.
@@ -234,7 +235,8 @@ impl Sandbox {
     /// Removes paths, then writes the files that `add_files` adds, on a thread that may block.
     pub async fn write<T: Send + 'static>(
         &self,
-        (root, remove): (Root, Vec<BString>),
+        root: Root,
+        remove: Vec<BString>,
         after_second: u64,
         add_files: impl FnOnce(&mut ArchiveWriter) -> Result<T> + Send + 'static,
     ) -> Result<T> {

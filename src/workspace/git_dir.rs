@@ -177,7 +177,7 @@ impl VolumeSync {
             Ok(archive.add_bytes(b".git/config", Mode::File, settings.as_bytes())?)
         };
         let remove = RUNS_CODE.map(BString::from).into();
-        sandbox.write((Root::Workspace, remove), 0, write).await
+        sandbox.write(Root::Workspace, remove, 0, write).await
     }
 
     /// Whether the watched files are unchanged, apart from the last `skipped` of them.
@@ -217,7 +217,7 @@ impl VolumeSync {
             Ok(bytes)
         };
         let remove = remove.iter().map(|path| BString::from(*path)).collect();
-        self.usage.disk_used += sandbox.write((Root::Workspace, remove), 0, write).await?;
+        self.usage.disk_used += sandbox.write(Root::Workspace, remove, 0, write).await?;
         Ok(())
     }
 }

@@ -56,7 +56,7 @@ impl VolumeSync {
                     Ok(archive.add(Entry { path, mode: Mode::File, size, content })?)
                 })
             };
-            sandbox.write((Root::Workspace, Vec::new()), 0, send).await?;
+            sandbox.write(Root::Workspace, Vec::new(), 0, send).await?;
         }
         let mut items: Vec<&SideItem> = side.items.iter().rev().collect();
         items.sort_by_key(|item| item.kind);
@@ -134,7 +134,7 @@ impl VolumeSync {
             Ok(fits.then_some(commit))
         };
         let bundle = sandbox.read(vec![IN_VOLUME.into()], take).await?;
-        sandbox.write((Root::Workspace, vec![IN_VOLUME.into()]), 0, |_| Ok(())).await?;
+        sandbox.write(Root::Workspace, vec![IN_VOLUME.into()], 0, |_| Ok(())).await?;
         Ok(bundle)
     }
 }
@@ -179,7 +179,7 @@ async fn call<'a>(
     };
     let input: String = items.into_iter().map(line).collect();
     let script = format!("{SCRIPT}\n{function}");
-    sandbox.output_up_to(MAX_LIST_BYTES, (&script, input.into()), TIMEOUT).await
+    sandbox.output_up_to(MAX_LIST_BYTES, &script, input.into(), TIMEOUT).await
 }
 
 /// Those of branches and tags, whose history is merged too, and those of the rest.

@@ -84,7 +84,7 @@ impl VolumeSync {
             }
             Ok(())
         };
-        sandbox.write((Root::Workspace, Vec::new()), 0, add_includes).await
+        sandbox.write(Root::Workspace, Vec::new(), 0, add_includes).await
     }
 
     /// The state of a volume to which `commit` is about to be written.
@@ -287,7 +287,7 @@ impl VolumeSync {
         let after_second = if files.is_empty() { 0 } else { self.usage.last_used };
         let store = self.source.store.clone();
         let send = move |archive: &mut ArchiveWriter| add_blobs(archive, &store, files);
-        let written = sandbox.write((Root::Workspace, remove), after_second, send).await?;
+        let written = sandbox.write(Root::Workspace, remove, after_second, send).await?;
         for (path, size) in &written {
             self.installed.files.remove(path);
             self.installed.changed.remove(path);

@@ -1,9 +1,7 @@
 //! What the agent is told of its last attempt.
 
-use std::fmt::Write;
-
 use crate::config::policy::Phase;
-use crate::domain::{Check, CheckRun, Claim, Collection, Guard};
+use crate::domain::{Check, CheckRun, Claim, Collection, Guard, GuardRefusal, Verdict};
 use crate::guest::protocol::WORKSPACE;
 use crate::journal::RunState;
 use crate::run::stop_rules::{StallStatus, stall_status};
@@ -11,110 +9,119 @@ use crate::text;
 
 /// What the agent needs to know of the last iteration. Empty if all went well.
 pub fn feedback(state: &RunState) -> String {
-    let (settings, mut text) = (&state.header.settings, String::new());
-    let mut say =
-        |paragraph: String| write!(text, "{paragraph}\n\n").expect("a string takes any text");
-    let is_hidden = state.header.origin.check_files.is_some();
-    let Some((last, verdict)) = state.last.as_ref().zip(state.last_verdict()) else {
+    let paragraphs = paragraphs(state);
+    if paragraphs.is_empty() {
         return String::new();
-    };
+    }
+    format!("## The last iteration\n\n{}\n\n", paragraphs.join("\n\n"))
+}
+
+fn paragraphs(state: &RunState) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    let Some(last) = &state.last else { return paragraphs };
+    let Some(verdict) = state.last_verdict() else { return paragraphs };
+    let left_out = last.collection.iter().flat_map(left_out);
 
     if let Some(decision) = &last.decision {
-        let note = decision
-            .note
-            .as_ref()
-            .map(|note| format!("\n\nThe user reviewed it, and says:\n\n{note}"));
         if decision.discard {
-            let gone = "The user discarded its changes. Try another way.";
-            say(format!("{gone}{}", note.unwrap_or_default()));
-            last.collection.iter().flat_map(left_out).for_each(say);
-            return format!("## The last iteration\n\n{text}");
+            paragraphs.push("The user discarded its changes. Try another way.".into());
         }
-        note.into_iter().for_each(|note| say(note.trim().to_owned()));
+        if let Some(note) = &decision.note {
+            paragraphs.push(format!("The user reviewed it, and says:\n\n{}", note.trim_end()));
+        }
+        if decision.discard {
+            paragraphs.extend(left_out);
+            return paragraphs;
+        }
     }
-    verdict.remarks.iter().for_each(|remark| say(text::sanitize(remark)));
-    if let Some(agent) = last.agent.as_ref().filter(|agent| !agent.end.is_success()) {
-        say(format!(
+    paragraphs.extend(verdict.remarks.iter().map(|remark| text::sanitize(remark)));
+    if let Some(agent) = &last.agent
+        && !agent.end.is_success()
+    {
+        paragraphs.push(format!(
             "The last iteration {} before it finished. Its edits are still there.",
-            agent.end.describe(Phase::Agent, settings)
+            agent.end.describe(Phase::Agent, &state.header.settings)
         ));
     }
     if !verdict.refusals.is_empty() {
-        let lines = verdict.refusals.iter().map(|refusal| {
-            let remedy = match refusal.guard {
-                Guard::Protected | Guard::Submodule => {
-                    "It has been put back. Do not change it again."
-                }
-                Guard::WeakenedTests => "Undo that.",
-                Guard::Notebook => "It has been put back. Only add to its end.",
-                Guard::Method => "",
-                Guard::Filter => "That is for the user to fix, so leave the file as it is.",
-                Guard::Secret => "Remove the secret.",
-                Guard::Size | Guard::Path => "Remove it, or add it to .gitignore.",
-            };
-            format!("\n- {}: {}. {remedy}", text::sanitize_line(&refusal.path), refusal.reason)
-        });
-        say(format!("The work was refused before its checks:{}", lines.collect::<String>()));
+        let lines: String = verdict.refusals.iter().map(refusal_line).collect();
+        paragraphs.push(format!("The work was refused before its checks:{lines}"));
     }
-    last.collection.iter().flat_map(left_out).for_each(&mut say);
-    let shared: Vec<String> = Check::of_run(settings).iter().map(Check::title).collect();
-    let is_own = |check: &CheckRun| {
-        state
-            .current_step()
-            .is_some_and(|step| step.checks.iter().any(|own| own.title() == check.command))
-    };
-    let holds_back = |check: &CheckRun| {
-        state.is_at_last_step() || is_own(check) || !shared.contains(&check.command)
-    };
-    let failed: Vec<&CheckRun> = verdict
-        .checks
-        .iter()
-        .filter(|check| !check.end.is_success() && holds_back(check))
-        .collect();
-    if !failed.is_empty() && verdict.claim == Claim::Done && !settings.checks_suffice() {
-        say("You said that the task was done, but the checks fail.".into());
+    paragraphs.extend(left_out);
+
+    let failed = failures_that_count(state, verdict);
+    if !failed.is_empty() && verdict.claim == Claim::Done && !state.header.settings.checks_suffice()
+    {
+        paragraphs.push("You said that the task was done, but the checks fail.".into());
     }
-    for check in failed {
-        if is_hidden {
-            say(format!(
-                "The check `{}` failed. It uses tests that you cannot see, and its output is withheld.",
-                check.command
-            ));
-            continue;
-        }
-        say(format!(
-            "The check `{}` {}:\n\n{}",
-            check.command,
-            check.end.describe(Phase::Checks, settings),
-            fenced(&check.excerpt)
-        ));
-        match state.baseline.iter().flatten().find(|before| before.command == check.command) {
-            Some(before) if before.end.is_success() => {
-                say("It passed before the run began, so this failure is new.".into())
-            }
-            Some(before) if before.excerpt == check.excerpt => {
-                say("It already failed like this before the run began. It must pass all the same."
-                    .into())
-            }
-            Some(before) => say(format!(
-                "It already failed before the run began, and must pass all the same. It then said:\n\n{}",
-                fenced(&tail(&before.excerpt))
-            )),
-            None => {}
-        }
-    }
+    paragraphs.extend(failed.into_iter().flat_map(|check| failure(state, check)));
     if !last.refused_hosts.is_empty() {
-        let lines =
-            last.refused_hosts.iter().take(8).map(|(to, refusal)| format!("\n- {to}: {refusal}"));
-        say(format!(
-            "The network policy refused these, and will again:{}",
-            lines.collect::<String>()
-        ));
+        let refused = last.refused_hosts.iter().take(8);
+        let lines: String = refused.map(|(to, refusal)| format!("\n- {to}: {refusal}")).collect();
+        paragraphs.push(format!("The network policy refused these, and will again:{lines}"));
     }
     if stall_status(state) == StallStatus::Warn {
-        say("You are going in circles: the files have only been in states that they were in before. Try something different, or the run ends.".into());
+        paragraphs.push("You are going in circles: the files have only been in states that they were in before. Try something different, or the run ends.".into());
     }
-    if text.is_empty() { text } else { format!("## The last iteration\n\n{text}") }
+    paragraphs
+}
+
+/// A list item that says what a guard refused, and what to do about it.
+fn refusal_line(refusal: &GuardRefusal) -> String {
+    let remedy = match refusal.guard {
+        Guard::Protected | Guard::Submodule => "It has been put back. Do not change it again.",
+        Guard::WeakenedTests => "Undo that.",
+        Guard::Notebook => "It has been put back. Only add to its end.",
+        Guard::Method => "",
+        Guard::Filter => "That is for the user to fix, so leave the file as it is.",
+        Guard::Secret => "Remove the secret.",
+        Guard::Size | Guard::Path => "Remove it, or add it to .gitignore.",
+    };
+    format!("\n- {}: {}. {remedy}", text::sanitize_line(&refusal.path), refusal.reason)
+}
+
+/// The failed checks that keep the work from going on. Before a workflow's last step, the run's own
+/// checks do not.
+fn failures_that_count<'a>(state: &RunState, verdict: &'a Verdict) -> Vec<&'a CheckRun> {
+    let of_run = Check::of_run(&state.header.settings);
+    let of_step = state.current_step().map_or(&[][..], |step| &step.checks);
+    let mut failed = Vec::new();
+    for run in verdict.checks.iter().filter(|run| !run.end.is_success()) {
+        let is_among = |checks: &[Check]| checks.iter().any(|check| check.title() == run.command);
+        if state.is_at_last_step() || is_among(of_step) || !is_among(&of_run) {
+            failed.push(run);
+        }
+    }
+    failed
+}
+
+/// Paragraphs on one failed check: its output, and how it did before the run.
+fn failure(state: &RunState, check: &CheckRun) -> Vec<String> {
+    if state.header.origin.check_files.is_some() {
+        return vec![format!(
+            "The check `{}` failed. It uses tests that you cannot see, and its output is withheld.",
+            check.command
+        )];
+    }
+    let output = format!(
+        "The check `{}` {}:\n\n{}",
+        check.command,
+        check.end.describe(Phase::Checks, &state.header.settings),
+        fenced(&check.excerpt)
+    );
+    let before = state.baseline.iter().flatten().find(|before| before.command == check.command);
+    let Some(before) = before else { return vec![output] };
+    let comparison = if before.end.is_success() {
+        "It passed before the run began, so this failure is new.".into()
+    } else if before.excerpt == check.excerpt {
+        "It already failed like this before the run began. It must pass all the same.".into()
+    } else {
+        format!(
+            "It already failed before the run began, and must pass all the same. It then said:\n\n{}",
+            fenced(&tail(&before.excerpt))
+        )
+    };
+    vec![output, comparison]
 }
 
 /// Paragraphs on the work that would not be in the result.
@@ -148,7 +155,7 @@ fn left_out(work: &Collection) -> Vec<String> {
     paragraphs
 }
 
-/// In a fence that the output cannot close.
+/// Puts output in a Markdown fence that it cannot close.
 fn fenced(output: &str) -> String {
     let fence = "`".repeat(output.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
     format!(
