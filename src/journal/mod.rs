@@ -11,7 +11,7 @@ mod reader;
 mod state;
 mod sync;
 #[cfg(test)]
-pub mod testing;
+pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod tip;
