@@ -272,9 +272,9 @@ fn a_stall_or_a_drip_is_timed_out_retried_and_not_held_against_the_agent() {
             .exits(0)
             .says("the provider stalled for 2.");
         assert_eq!(project.events("iteration_voided").len(), voided, "{step}");
-        // By time it would be 300.
+        // The stall alone would be billed as 300 or more. Below that, the figure depends on load.
         let tokens = output_tokens(&project);
-        assert!(matches!(tokens[..], [0..200, OUTPUT_TOKENS]), "{step}: {tokens:?}");
+        assert!(matches!(tokens[..], [0..300, OUTPUT_TOKENS]), "{step}: {tokens:?}");
     }
 }
 
