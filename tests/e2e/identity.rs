@@ -79,6 +79,13 @@ fn a_copy_of_a_state_folder_at_the_same_path_spares_the_originals_live_run() {
         let filters = [format!("label=ralphbox.run={run}"), "label=ralphbox.role=agent".into()];
         let agents = || docker(&["ps", "-q", "--filter", &filters[0], "--filter", &filters[1]]);
         let before = agents();
+        let agents_volumes = || {
+            let mut volumes = labelled("volume", &run);
+            volumes.retain(|name| name.contains("agent"));
+            volumes.sort();
+            volumes
+        };
+        let volumes = agents_volumes();
         project.sh("mv ../.local/state ../original; mv ../copy ../.local/state");
 
         project.agent(DONE, &[]).exits(0);
@@ -89,6 +96,8 @@ fn a_copy_of_a_state_folder_at_the_same_path_spares_the_originals_live_run() {
         project.ralphbox(&["clean", "--force"]).exits(0);
         let after = agents();
         assert!(!before.is_empty() && before.lines().all(|id| after.contains(id)));
+        assert!(!volumes.is_empty());
+        assert_eq!(agents_volumes(), volumes);
         live.signal("KILL").finish();
         remove_all_of(&run);
     }
