@@ -1,6 +1,6 @@
 //! Proof that work has passed its checks, which landing and `apply` require.
 //!
-//! Only the fold of a run's journal can give these, so no other code can land unchecked work.
+//! Only a run's state gives these, so no caller can pass just any commit.
 
 use super::RunState;
 use crate::domain::Oid;
